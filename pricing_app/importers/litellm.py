@@ -1,0 +1,167 @@
+"""Reads LiteLLM's `model_prices_and_context_window.json`."""
+
+import json
+import re
+from collections import defaultdict
+from datetime import UTC, datetime
+from decimal import Context, Decimal
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from pricing_app.cards import Band, Card, Period, Tiers, Window
+from pricing_app.cost import PER_REQUEST_FEE
+from pricing_app.importers import PriceFileError
+from pricing_app.money import ZERO, digits
+from pricing_app.usage import STANDARD
+
+Entry = dict[str, Any]
+
+_NOT_MODELS = ("sample_spec", "fallback_generalizations")
+_TEXT_MODES = ("chat", "responses", "completion", "embedding", None)
+_BUCKETS = {
+    "input_cost_per_token": "input",
+    "cache_read_input_token_cost": "cache_read",
+    "cache_creation_input_token_cost": "cache_write",
+    "cache_creation_input_token_cost_above_1hr": "cache_write_long",
+    "cache_creation_input_token_cost_above_12hr": "cache_write_long",
+    "input_cost_per_audio_token": "audio_input",
+    "output_cost_per_token": "output",
+    "output_cost_per_reasoning_token": "reasoning",
+    "output_cost_per_audio_token": "audio_output",
+}
+_RATE_FIELD = re.compile(
+    rf"({'|'.join(_BUCKETS)})(?:_above_(\d{{1,6}})k_tokens)?(?:_(flex|priority|ultrafast|balanced))?"
+)
+_SEARCH_FEES = {"low": "web_search_low", "medium": "web_search", "high": "web_search_high"}
+_HOURS = re.compile(r"([01]\d|2[0-4]):([0-5]\d)-([01]\d|2[0-4]):([0-5]\d)")
+# The list was written from floats: 4.0000000000000003e-07 means 4e-07.
+_FLOAT_DIGITS = Context(prec=15)
+_SMALLEST, _LARGEST = Decimal("1E-20"), Decimal("1E+8")
+
+
+def read_litellm(text: str) -> list[Card]:
+    try:
+        entries = json.loads(text, parse_float=Decimal)
+    except (ValueError, ArithmeticError, RecursionError) as error:
+        raise PriceFileError(f"The price list is not valid JSON: {error}") from error
+    if not isinstance(entries, dict):
+        raise PriceFileError("A LiteLLM price list is a JSON object with one entry for each model.")
+    cards: dict[str, Card] = {}
+    for name in entries:
+        if name in _NOT_MODELS:
+            continue
+        try:
+            card = _card(name, _resolved(name, entries))
+        except (ValueError, TypeError, KeyError, AttributeError, OSError) as error:
+            raise PriceFileError(f"Entry '{name}' is malformed: {error}") from error
+        # `<provider>/<model>` wins over a bare `<model>`.
+        if card and (card.key not in cards or name != card.model):
+            cards[card.key] = card
+    if not cards:
+        raise PriceFileError("The file prices no text or embedding model. Is it a LiteLLM price list?")
+    return list(cards.values())
+
+
+def _resolved(name: str, entries: dict[str, Any]) -> Entry:
+    merged: Entry = {}
+    seen = set()
+    while name in entries and name not in seen:
+        seen.add(name)
+        if not isinstance(entries[name], dict):
+            raise ValueError("it is not a JSON object")
+        merged = entries[name] | merged
+        name = entries[name].get("alias_of")
+    return merged
+
+
+def _card(name: str, entry: Entry) -> Card | None:
+    if entry.get("mode") not in _TEXT_MODES:
+        return None
+    fees = _fees(entry)
+    tiers = _tiers(entry)
+    if not tiers and "code_interpreter_cost_per_session" not in entry:
+        return None
+    provider = entry.get("litellm_provider")
+    if not isinstance(provider, str) or not provider:
+        raise ValueError("it has no litellm_provider")
+    if not f"{provider}{name}".isprintable():
+        raise ValueError("its name holds a control character")
+    specific = entry.get("provider_specific_entry") or {}
+    return Card(
+        provider=provider,
+        model=name.removeprefix(f"{provider}/"),
+        tiers=tiers,
+        usd_per_call=fees,
+        multipliers={key: _number(key, specific[key]) for key in ("fast", "us") if key in specific},
+        periods=_periods(entry),
+        max_output_tokens=_count(entry.get("max_output_tokens")),
+        prompt_cache_min_tokens=_count(entry.get("prompt_cache_min_tokens")),
+    )
+
+
+def _tiers(entry: Entry) -> Tiers:
+    rates: dict[str, dict[int, dict[str, Decimal]]] = defaultdict(lambda: defaultdict(dict))
+    ranges = [(int(_number("range", part["range"][0])), part) for part in entry.get("tiered_pricing") or ()]
+    for floor, part in [(0, entry), *ranges]:
+        for field, value in part.items():
+            if value is not None and (match := _RATE_FIELD.fullmatch(field)):
+                base, thousands, tier = match.groups()
+                above = int(thousands) * 1000 if thousands else floor
+                rates[tier or STANDARD][above][_BUCKETS[base]] = _number(field, value, scale=1_000_000)
+    if entry.get("mode") == "embedding":
+        for bands in rates.values():
+            for band in bands.values():
+                band.setdefault("output", ZERO)
+    if not rates or not {"input", "output"} <= rates[STANDARD][0].keys():
+        return {}
+    # A tier that lacks a long-context band gets an empty one: unpriced there, not billed at the short rate.
+    floors = sorted(rates[STANDARD])
+    return {
+        tier: tuple(Band(bands[above], above) for above in sorted({*floors, *bands})) for tier, bands in rates.items()
+    }
+
+
+def _fees(entry: Entry) -> dict[str, Decimal]:
+    searches = entry.get("search_context_cost_per_query") or {}
+    found = {fee: searches.get(f"search_context_size_{size}") for size, fee in _SEARCH_FEES.items()}
+    found[PER_REQUEST_FEE] = entry.get("input_cost_per_request") or entry.get("code_interpreter_cost_per_session")
+    return {fee: _number(fee, value) for fee, value in found.items() if value is not None}
+
+
+def _periods(entry: Entry) -> tuple[Period, ...]:
+    """In the order that they are tried: off-peak, then the latest announced change first."""
+    periods = []
+    if off_peak := entry.get("off_peak_pricing"):
+        zone = ZoneInfo(off_peak.get("weekday_timezone", "UTC")).key
+        windows = tuple(window for part in off_peak.get("windows") or [off_peak] for window in _windows(part, zone))
+        periods.append(Period("off_peak", _tiers(entry | off_peak), windows=windows))
+    changes = {
+        datetime.fromisoformat(change["effective_at"]).astimezone(UTC): change
+        for change in entry.get("scheduled_pricing") or ()
+    }
+    for starts in sorted(changes, reverse=True):
+        periods.append(Period(f"from_{starts:%Y-%m-%d}", _tiers(entry | changes[starts]), starts=starts))
+    return tuple(periods)
+
+
+def _windows(part: Entry, zone: str) -> list[Window]:
+    windows = []
+    for hours in [part["hours_utc"]] if isinstance(part["hours_utc"], str) else part["hours_utc"]:
+        if not (match := _HOURS.fullmatch(hours)):
+            raise ValueError(f"hours_utc is '{hours}', not HH:MM-HH:MM")
+        start_hour, start_minute, end_hour, end_minute = map(int, match.groups())
+        weekdays = tuple(int(day) for day in part.get("weekdays", ()))
+        windows.append(Window(start_hour * 60 + start_minute, end_hour * 60 + end_minute, weekdays, zone))
+    return windows
+
+
+def _number(field: str, value: Any, scale: int = 1) -> Decimal:
+    if type(value) not in (int, Decimal):
+        raise ValueError(f"{field} is {value!r}, not a number")
+    if value != 0 and not _SMALLEST <= value <= _LARGEST:
+        raise ValueError(f"{field} is {value}, which is {'negative' if value < 0 else 'out of range'}")
+    return Decimal(digits(_FLOAT_DIGITS.create_decimal(value) * scale))
+
+
+def _count(value: Any) -> int | None:
+    return int(value) if type(value) in (int, Decimal) and 0 < value < 10**9 else None

@@ -1,0 +1,44 @@
+"""Price snapshots, and the record of which one was current when."""
+
+from typing import Any
+
+from django.db import models
+
+
+class DollarField(models.DecimalField):
+    """Postgres's unconstrained `numeric`, which keeps every digit."""
+
+    def db_type(self, connection: Any) -> str:
+        return "numeric"
+
+    def check(self, **kwargs: Any) -> list[Any]:
+        return models.Field.check(self, **kwargs)
+
+
+class Snapshot(models.Model):
+    """Never edited or deleted: rows and statements name it as their basis."""
+
+    name = models.CharField(max_length=100, unique=True)
+    created_at = models.DateTimeField(auto_now_add=True)
+    model_count = models.PositiveIntegerField("models")
+    cards = models.BinaryField()
+
+    class Meta:
+        ordering = ["-id"]
+        verbose_name = "price snapshot"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Activation(models.Model):
+    """The latest one names the current snapshot."""
+
+    snapshot = models.ForeignKey(Snapshot, models.PROTECT, related_name="activations")
+    activated_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ["-id"]
+
+    def __str__(self) -> str:
+        return f"{self.snapshot} from {self.activated_at:%Y-%m-%d %H:%M} UTC"

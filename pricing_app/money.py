@@ -1,0 +1,31 @@
+"""How a dollar amount is held and written."""
+
+import decimal
+from decimal import Decimal
+
+import msgspec
+
+# The default 28 digits would round a large total of rates that have 20 decimal places.
+decimal.DefaultContext.prec = decimal.getcontext().prec = 60
+
+ZERO = Decimal(0)
+PER_MILLION = Decimal("1E-6")
+
+
+def digits(amount: Decimal) -> str:
+    """Every significant digit, with no exponent and no trailing zeros."""
+    return format(amount.normalize(), "f") if amount else "0"
+
+
+def json_number(amount: Decimal | None) -> msgspec.Raw | None:
+    """A JSON number with the exact digits, which a float would lose."""
+    return None if amount is None else msgspec.Raw(digits(amount))
+
+
+def display(amount: Decimal) -> str:
+    """Cents for a dollar or more; otherwise three significant digits, so that nothing reads as $0.00."""
+    size = abs(amount)
+    places = 2 if size >= 1 or not size else 2 - size.adjusted()
+    whole, _, fraction = f"{size:,.{places}f}".partition(".")
+    text = f"{whole}.{fraction.rstrip('0'):0<2}"
+    return f"−${text}" if amount < 0 else f"${text}"
