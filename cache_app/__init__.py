@@ -1,0 +1,1 @@
+"""May this request be answered from the cache?"""

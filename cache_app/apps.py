@@ -1,0 +1,6 @@
+from django.apps import AppConfig
+
+
+class CacheConfig(AppConfig):
+    name = "cache_app"
+    verbose_name = "Proxy and cache"

@@ -1,0 +1,43 @@
+"""Keys, rules and upstreams as a worker holds them in memory, so that no request waits for the ORM."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from cache_app.models import ProxyKey, Rule, Upstream
+from cache_app.policy import DEFAULTS, Policy
+from cache_app.providers.upstream import Target
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    key_id: int
+    project_id: int
+    allow_provider_state: bool
+
+
+class Directory:
+    def __init__(self, callers: dict[str, Caller], policies: list[Policy], targets: dict[str, Target]) -> None:
+        self.callers = callers
+        """By the digest of their key."""
+        self.policies = policies
+        self.targets = targets
+        self.policy_for = lru_cache(maxsize=2**14)(self._policy_for)
+        self._policies_of = lru_cache(maxsize=None)(self._covering_key)
+
+    @classmethod
+    def load(cls) -> "Directory":
+        keys = ProxyKey.objects.filter(revoked_at=None).values_list(
+            "digest", "id", "project_id", "project__allow_provider_state"
+        )
+        return cls(
+            {key[0]: Caller(*key[1:]) for key in keys},
+            [rule.policy() for rule in Rule.objects.all()],
+            {upstream.name: upstream.target() for upstream in Upstream.objects.all()},
+        )
+
+    def _covering_key(self, project_id: int, key_id: int) -> list[Policy]:
+        return [policy for policy in self.policies if policy.covers_key(project_id, key_id)]
+
+    def _policy_for(self, project_id: int, key_id: int, model: str, tags: tuple[str, ...]) -> Policy:
+        policies = self._policies_of(project_id, key_id)
+        return next((policy for policy in policies if policy.covers_request(model, tags)), DEFAULTS)

@@ -1,0 +1,1 @@
+"""The exact tier. Redis answers, and Postgres is the record."""

@@ -1,0 +1,45 @@
+"""A stored reply. Fields are stored by position: add new ones at the end, with a default."""
+
+import msgspec
+from msgspec import Struct
+
+from pricing_app.usage import Usage
+
+ID_BYTES = 16
+
+
+class Entry(Struct, frozen=True, array_like=True, gc=False):
+    id: bytes
+    """The id of the request that paid for it."""
+    fingerprint: bytes
+    project_id: int
+    key_id: int
+    endpoint: str
+    model: str
+    namespace: str
+    tags: tuple[str, ...]
+    last_purge: int
+    """The latest purge made before its request began. Any later one that matches covers it."""
+    created_at: float
+    expires_at: float
+    duration_ms: int
+    usage: Usage | None
+    content_type: bytes
+    body: bytes
+
+    @property
+    def served_model(self) -> str:
+        return self.usage.tariff.model if self.usage else self.model
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Entry).decode
+
+
+def pack(entry: Entry) -> bytes:
+    # The id comes first so that a script in Redis can tell entries apart without decoding them.
+    return entry.id + _encode(entry)
+
+
+def unpack(packed: bytes | memoryview) -> Entry:
+    return _decode(memoryview(packed)[ID_BYTES:])

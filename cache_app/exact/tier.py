@@ -1,0 +1,190 @@
+"""Looks entries up and stores them, and lets identical requests on any worker share one upstream call."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from cache_app.batching import UnavailableError
+from cache_app.exact.entry import Entry, unpack
+from cache_app.exact.tombstones import Tombstones
+from cache_app.keyspace import Keyspace
+from cache_app.pipes import PostgresPipe, RedisPipe, Script
+
+_LEASE_MS = 3000
+_RENEW_SECONDS = 0.75
+_MAX_LEADERS = 2
+"""A request stops following after this many have failed, so that an outage does not form a queue."""
+_UNSHARED = b"unshared"
+"""Left in place of a leader whose reply could not be stored, which the next one's would not be either."""
+_FOUND, _FOLLOW = 1, 2
+
+_LOOK = Script(
+    3,
+    """
+    local mark = redis.call('GET', KEYS[3]) or ''
+    local entry = redis.call('GET', KEYS[1])
+    if entry and string.sub(entry, 1, 16) ~= ARGV[1] then return {mark, 1, entry} end
+    local leader = redis.call('GET', KEYS[2])
+    if leader and leader ~= ARGV[2] then return {mark, 2, leader} end
+    redis.pcall('SET', KEYS[2], ARGV[2], 'PX', ARGV[3])
+    return {mark, 0, ''}
+    """,
+)
+_RELEASE = Script(
+    1,
+    """
+    if redis.call('GET', KEYS[1]) ~= ARGV[1] then return end
+    if ARGV[2] == '' then redis.call('DEL', KEYS[1]) else redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]) end
+    """,
+)
+_STORE = Script(
+    2,
+    """
+    -- A full Redis must not go on serving the entry that this one replaces.
+    if redis.pcall('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]).err then redis.call('DEL', KEYS[1]) end
+    if redis.call('GET', KEYS[2]) == ARGV[1] then redis.call('DEL', KEYS[2]) end
+    """,
+)
+_RECORDED = "SELECT fingerprint, packed FROM cache_app_storedentry WHERE fingerprint = ANY(%b)"
+
+
+class Audience(Protocol):
+    def is_listening(self) -> bool: ...
+
+    def has_left(self) -> bool: ...
+
+
+@dataclass(slots=True, eq=False)
+class Lookup:
+    """One request's dealings with the exact tier."""
+
+    request_id: bytes
+    fingerprint: bytes
+    max_age_seconds: float | None
+    audience: Audience
+    entry: Entry | None = None
+    leader: bytes | None = None
+    """The identical request that is in flight."""
+    refused: bytes = b""
+    """The id of an entry that was found and cannot be served."""
+    too_old: bool = False
+    last_purge: int = 0
+
+
+class ExactTier:
+    def __init__(
+        self,
+        redis: RedisPipe,
+        postgres: PostgresPipe,
+        keys: Keyspace,
+        tombstones: Tombstones,
+        reload_tombstones: Callable[[], Awaitable[Any]],
+    ) -> None:
+        self._redis, self._postgres, self._keys = redis, postgres, keys
+        self._tombstones, self._reload_tombstones = tombstones, reload_tombstones
+        self._checked_mark: tuple[int, bytes] | None = None
+        self._leading: set[Lookup] = set()
+
+    async def look(self, lookup: Lookup) -> None:
+        """Find an entry, or a leader to follow, or else become the leader."""
+        lookup.leader = None
+        try:
+            await self._look_in_redis(lookup)
+        except UnavailableError:
+            lookup.last_purge = self._tombstones.latest
+        # What Redis holds is at least as new as the record, so after a refusal there the record is no better.
+        if not (lookup.entry or lookup.leader or lookup.refused):
+            await self._look_in_postgres(lookup)
+
+    async def follow(self, lookup: Lookup) -> None:
+        """Wait until the leader's entry is there, or this request must make its own call."""
+        leaders, pause = set(), 0.004
+        while lookup.leader and not lookup.audience.has_left():
+            leaders.add(lookup.leader)
+            if len(leaders) > _MAX_LEADERS:
+                lookup.leader = None
+                return
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.5, 0.05)
+            await self.look(lookup)
+
+    async def skip(self, lookup: Lookup) -> None:
+        """Prepare to replace an entry without looking at it."""
+        with suppress(UnavailableError):
+            await self.check_purges(await self._redis.ask((b"GET", self._keys.purge_mark)) or b"")
+        lookup.last_purge = self._tombstones.latest
+
+    async def store(self, lookup: Lookup, entry: Entry, packed: bytes) -> None:
+        """Once this returns the entry is a hit on every worker. Without Redis, it is when Postgres has it."""
+        self._leading.discard(lookup)
+        keys = self._keys.entry + entry.fingerprint, self._keys.flight + entry.fingerprint
+        lifetime_ms = max(1, int((entry.expires_at - time.time()) * 1000))
+        with suppress(UnavailableError):
+            await self._redis.ask(_STORE(*keys, lookup.request_id, packed, lifetime_ms))
+
+    def release(self, lookup: Lookup, *, unshared: bool = False) -> None:
+        """Stop leading without an entry."""
+        if lookup in self._leading:
+            self._leading.discard(lookup)
+            self._set_lease(lookup, _UNSHARED if unshared else b"")
+
+    def is_purged(self, entry: Entry) -> bool:
+        return self._tombstones.covers(entry)
+
+    async def check_purges(self, mark: bytes) -> None:
+        """A purge changes the mark before it answers. A new connection may lead to a Redis restored from before."""
+        seen = (self._redis.connections_made, mark)
+        if seen != self._checked_mark:
+            await self._reload_tombstones()
+            self._checked_mark = seen
+
+    async def renew_leases(self) -> None:
+        """A leader whose client has left, or has stopped reading, lets its lease lapse so that nobody waits for it."""
+        while True:
+            await asyncio.sleep(_RENEW_SECONDS)
+            for lookup in list(self._leading):
+                if lookup.audience.has_left():
+                    self.release(lookup)
+                elif lookup.audience.is_listening():
+                    self._set_lease(lookup, lookup.request_id)
+
+    def _set_lease(self, lookup: Lookup, holder: bytes) -> None:
+        self._redis.tell(_RELEASE(self._keys.flight + lookup.fingerprint, lookup.request_id, holder, _LEASE_MS))
+
+    async def _look_in_redis(self, lookup: Lookup) -> None:
+        keys = self._keys.entry + lookup.fingerprint, self._keys.flight + lookup.fingerprint, self._keys.purge_mark
+        while True:
+            answer = await self._redis.ask(_LOOK(*keys, lookup.refused, lookup.request_id, _LEASE_MS))
+            if answer is None:
+                raise UnavailableError("Redis")
+            mark, state, value = answer
+            if state not in (_FOUND, _FOLLOW):
+                self._leading.add(lookup)
+            await self.check_purges(mark)
+            lookup.last_purge = self._tombstones.latest
+            if state != _FOUND:
+                lookup.leader = value if state == _FOLLOW and value != _UNSHARED else None
+                return
+            if self._accept(lookup, unpack(value)):
+                return
+
+    async def _look_in_postgres(self, lookup: Lookup) -> None:
+        try:
+            found = await self._postgres.ask((_RECORDED, lookup.fingerprint))
+        except UnavailableError:
+            return
+        if found and self._accept(lookup, entry := unpack(found[0])):
+            await self.store(lookup, entry, found[0])
+
+    def _accept(self, lookup: Lookup, entry: Entry) -> bool:
+        now = time.time()
+        if now >= entry.expires_at or self._tombstones.covers(entry):
+            lookup.refused = entry.id
+        elif lookup.max_age_seconds is not None and now - entry.created_at > lookup.max_age_seconds:
+            lookup.refused, lookup.too_old = entry.id, True
+        else:
+            lookup.entry = entry
+        return lookup.entry is not None

@@ -1,0 +1,42 @@
+"""The purges made so far, held in memory so that every entry can be checked before it is served or saved."""
+
+from itertools import product
+from typing import Any
+
+from cache_app.exact.entry import Entry
+from cache_app.models import Purge
+
+FIELDS = ("project_id", "key_id", "tag", "model", "namespace", "fingerprint")
+
+
+class Tombstones:
+    def __init__(self) -> None:
+        self.latest = 0
+        self._latest_by_filter: dict[tuple[Any, ...], int] = {}
+        self._shapes: frozenset[tuple[bool, ...]] = frozenset()
+
+    def refresh(self) -> None:
+        """Purges commit in the order of their ids. This may run in another thread than `covers`."""
+        for purge_id, *values in Purge.objects.filter(id__gt=self.latest).order_by("id").values_list("id", *FIELDS):
+            self._latest_by_filter[tuple(values)] = purge_id
+            self._shapes |= {tuple(value is not None for value in values)}
+            self.latest = purge_id
+
+    def covers(self, entry: Entry) -> bool:
+        if entry.last_purge >= self.latest:
+            return False
+        values = (
+            (entry.project_id,),
+            (entry.key_id,),
+            entry.tags,
+            (entry.model, entry.served_model),
+            (entry.namespace,),
+            (entry.fingerprint,),
+        )
+        return any(
+            self._latest_by_filter.get(candidate, 0) > entry.last_purge
+            for shape in self._shapes
+            for candidate in product(
+                *(options if used else (None,) for used, options in zip(shape, values, strict=True))
+            )
+        )

@@ -1,0 +1,36 @@
+"""The names of this installation's keys in Redis, and the connection for code that may block."""
+
+from functools import cache
+
+import redis
+from django.conf import settings
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from cache_app.models import Installation
+
+
+class Keyspace:
+    """Prefixed by installation, so that a new database never meets an old one's entries under reused ids."""
+
+    def __init__(self, installation: str) -> None:
+        self.installation = installation
+        self.prefix = f"tt:{installation}:".encode()
+        self.entry = self.prefix + b"entry:"
+        self.flight = self.prefix + b"flight:"
+        self.owners = self.prefix + b"owners:"
+        self.purge_mark = self.prefix + b"purge-mark"
+
+    @classmethod
+    def load(cls) -> "Keyspace":
+        return cls(Installation.objects.get().identity.hex[:12])
+
+
+def blocking_redis() -> redis.Redis:
+    return _client(settings.REDIS_URL)
+
+
+@cache
+def _client(url: str) -> redis.Redis:
+    # One retry replaces a connection that a restart has closed.
+    return redis.Redis.from_url(url, socket_timeout=1.5, socket_connect_timeout=1.5, retry=Retry(NoBackoff(), 1))

@@ -1,0 +1,96 @@
+"""Rules say how the cache treats the requests that they match."""
+
+from enum import StrEnum
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.core.validators import MaxValueValidator, MinValueValidator
+from django.db import models
+
+from cache_app.models.access import Project, ProxyKey
+from cache_app.policy import DEFAULTS, MAX_TTL_SECONDS, ExactMode, Policy, Scope, SemanticMode
+
+
+def choices(options: type[StrEnum]) -> list[tuple[str, str]]:
+    return [(option.value, option.value) for option in options]
+
+
+def validate_calibration(value: Any) -> None:
+    if not isinstance(value, dict) or value.keys() != {"target", "confidence"}:
+        raise ValidationError('Give both values, as in {"target": 0.95, "confidence": 0.95}, or null.')
+    for name, share in value.items():
+        if type(share) is not float or not 0.5 <= share <= 0.999:
+            raise ValidationError(f"'{name}' must be a number from 0.5 to 0.999.")
+
+
+class Rule(models.Model):
+    name = models.CharField(max_length=200, blank=True)
+    priority = models.IntegerField(default=100, help_text="The lowest that matches wins; on a tie, the older rule.")
+
+    project = models.ForeignKey(Project, models.CASCADE, null=True, blank=True, related_name="rules")
+    key = models.ForeignKey(ProxyKey, models.CASCADE, null=True, blank=True, related_name="rules")
+    model = models.CharField(max_length=200, blank=True, help_text="A pattern for the request's model, like gpt-4o*.")
+    tag = models.CharField(max_length=100, blank=True, help_text="One of the request's X-TT-Tags.")
+
+    exact = models.CharField(max_length=16, choices=choices(ExactMode), default=DEFAULTS.exact.value)
+    scope = models.CharField(
+        max_length=16,
+        choices=choices(Scope),
+        default=DEFAULTS.scope.value,
+        help_text="Whether each key has its own entries, or a project's keys share theirs.",
+    )
+    ttl_seconds = models.PositiveIntegerField(
+        "TTL seconds",
+        default=DEFAULTS.ttl_seconds,
+        validators=[MinValueValidator(1), MaxValueValidator(MAX_TTL_SECONDS)],
+    )
+
+    semantic = models.CharField(max_length=16, choices=choices(SemanticMode), default=DEFAULTS.semantic.value)
+    share_across_users = models.BooleanField(default=False, help_text="Semantic matches may cross end-user ids.")
+    threshold = models.FloatField(
+        default=DEFAULTS.threshold,
+        validators=[MinValueValidator(0.5), MaxValueValidator(1.0)],
+        help_text="The least cosine of a semantic match, until a licence sets the effective one.",
+    )
+    calibration = models.JSONField(
+        null=True,
+        blank=True,
+        validators=[validate_calibration],
+        help_text='The share of semantic hits that must be right, like {"target": 0.95, "confidence": 0.95}.',
+    )
+
+    class Meta:
+        ordering = ["priority", "id"]
+
+    def __str__(self) -> str:
+        return self.name or f"Rule {self.pk}"
+
+    @property
+    def home_project_id(self) -> int | None:
+        """The one project that the rule can match, if it is limited to one."""
+        return self.key.project_id if self.key else self.project_id
+
+    def clean(self) -> None:
+        if self.tag and not (self.project_id or self.key_id):
+            raise ValidationError({"tag": "Callers choose their tags, so also name a project or a key."})
+        if "," in self.tag:
+            raise ValidationError({"tag": "A rule matches one tag, and a tag holds no comma."})
+        if self.key and self.project_id not in (None, self.key.project_id):
+            raise ValidationError({"key": f"This key is in the project '{self.key.project}', so nothing would match."})
+        if self.calibration is not None and not self.calibration:  # Field validators skip empty values.
+            raise ValidationError({"calibration": "Give a target and a confidence, or null."})
+
+    def policy(self) -> Policy:
+        return Policy(
+            rule_id=self.pk,
+            project_id=self.project_id,
+            key_id=self.key_id,
+            model=self.model,
+            tag=self.tag,
+            exact=ExactMode(self.exact),
+            semantic=SemanticMode(self.semantic),
+            scope=Scope(self.scope),
+            share_across_users=self.share_across_users,
+            ttl_seconds=self.ttl_seconds,
+            threshold=self.threshold,
+        )

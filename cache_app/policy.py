@@ -1,0 +1,58 @@
+"""What a rule says, and which rule a request falls under."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from fnmatch import translate
+from functools import cached_property
+
+MAX_TTL_SECONDS = 366 * 24 * 3600
+
+
+class ExactMode(StrEnum):
+    OFF = "off"
+    SHADOW = "shadow"
+    SERVE = "serve"
+
+
+class SemanticMode(StrEnum):
+    OFF = "off"
+    SHADOW = "shadow"
+    LICENSED = "licensed"
+    SERVE = "serve"
+
+
+class Scope(StrEnum):
+    KEY = "key"
+    PROJECT = "project"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """A rule as a worker holds it. The defaults apply to a request that no rule matches."""
+
+    rule_id: int | None = None
+    project_id: int | None = None
+    key_id: int | None = None
+    model: str = ""
+    tag: str = ""
+    exact: ExactMode = ExactMode.SERVE
+    semantic: SemanticMode = SemanticMode.SHADOW
+    scope: Scope = Scope.KEY
+    share_across_users: bool = False
+    ttl_seconds: int = 3600
+    threshold: float = 0.95
+
+    @cached_property
+    def _model_pattern(self) -> re.Pattern[str]:
+        return re.compile(translate(self.model or "*"))
+
+    def covers_key(self, project_id: int, key_id: int) -> bool:
+        return self.project_id in (None, project_id) and self.key_id in (None, key_id)
+
+    def covers_request(self, model: str, tags: Sequence[str]) -> bool:
+        return (not self.tag or self.tag in tags) and bool(self._model_pattern.match(model))
+
+
+DEFAULTS = Policy()

@@ -1,0 +1,151 @@
+"""What the proxy needs to know of one endpoint's requests and replies."""
+
+from abc import ABC, abstractmethod
+from enum import StrEnum
+from typing import Any, TypeGuard
+
+import msgspec
+from msgspec import Struct
+
+from cache_app.providers.needs import Needs
+from pricing_app.usage import Tariff, Usage
+
+Json = dict[str, Any]
+MAX_NAME_LENGTH = 256
+# What reading JSON of an unexpected shape raises. msgspec's errors are ValueErrors.
+MISSHAPEN = (ValueError, TypeError, KeyError, AttributeError, IndexError, RecursionError)
+
+
+class Api(StrEnum):
+    OPENAI = "openai"
+    ANTHROPIC = "anthropic"
+
+
+class Flaw(StrEnum):
+    """Why a reply is relayed but not stored."""
+
+    ERROR = "upstream_error"
+    UNREADABLE = "unreadable_reply"
+    UNFINISHED = "unfinished_reply"
+    CUT_SHORT = "cut_short"
+    REFUSED = "refused"
+    EMPTY = "empty_reply"
+    INVALID_JSON = "invalid_json_reply"
+    SERVER_TOOL = "server_tool"
+    TOO_LARGE = "reply_too_large"
+
+
+class Reply(Struct, frozen=True):
+    usage: Usage | None = None
+    flaw: Flaw | None = None
+    issued: tuple[str, ...] = ()
+    """Ids under which the provider now holds state for the caller."""
+
+
+class Reader(ABC):
+    """Follows one reply, whole or event by event, and then sums it up."""
+
+    def __init__(self, request: Json, tariff: Tariff) -> None:
+        self.request = request
+        self.tariff = tariff
+        self.flaw: Flaw | None = None
+        self.issued: list[str] = []
+        self.ended = False
+        """The stream's last event, or the whole body, has been read."""
+
+    def read_body(self, body: bytes) -> None:
+        try:
+            self._body(body)
+        except MISSHAPEN:
+            self.flaw = Flaw.UNREADABLE
+        self.ended = True
+
+    def read_event(self, data: bytes) -> bool:
+        """Take one event's data. False means that the client did not ask for it and must not see it."""
+        try:
+            return self._event(data)
+        except MISSHAPEN:
+            self.flaw = self.flaw or Flaw.UNREADABLE
+            return True
+
+    def reply(self) -> Reply:
+        usage, flaw = None, self.flaw
+        try:
+            usage = self._usage()
+            flaw = flaw or (self._judge() if self.ended else Flaw.UNFINISHED)
+        except MISSHAPEN:
+            flaw = flaw or Flaw.UNREADABLE
+        return Reply(usage, flaw, tuple({name for name in self.issued if is_name(name)}) if self.issued else ())
+
+    @abstractmethod
+    def _body(self, body: bytes) -> None: ...
+
+    def _event(self, data: bytes) -> bool:
+        raise ValueError("this endpoint does not stream")
+
+    @abstractmethod
+    def _usage(self) -> Usage | None: ...
+
+    @abstractmethod
+    def _judge(self) -> Flaw | None:
+        """Could the caller use this complete reply?"""
+
+
+class Dialect:
+    name: str
+    path: str
+    api: Api | None
+    """None where both providers have the path."""
+    method = "POST"
+    reader: type[Reader] | None = None
+    """None where the provider bills nothing."""
+    ignored_fields: frozenset[str] = frozenset()
+    """Top-level request fields known not to change the reply."""
+
+    def needs(self, request: Json) -> Needs:
+        return Needs()
+
+    def asking_for_usage(self, body: bytes, request: Json) -> bytes:
+        """The bytes to forward so that the reply reports its usage."""
+        return body
+
+
+class Unmetered(Dialect):
+    """Token counts and model lists: passed through, never cached, never billed."""
+
+    def __init__(self, name: str, path: str, api: Api | None, counts_for: Dialect | None = None) -> None:
+        self.name, self.path, self.api = name, path, api
+        self.method = "POST" if counts_for else "GET"
+        self._counts_for = counts_for
+
+    def needs(self, request: Json) -> Needs:
+        # A token count can name a stored response or a file too.
+        return self._counts_for.needs(request) if self._counts_for else Needs()
+
+
+def is_name(value: Any) -> TypeGuard[str]:
+    """Is this fit to be stored as a model's name or an id?"""
+    return isinstance(value, str) and 0 < len(value) <= MAX_NAME_LENGTH and value.isprintable()
+
+
+def is_json(text: str) -> bool:
+    try:
+        msgspec.json.decode(text, type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError):
+        return False
+    return True
+
+
+def judge_answer(text: str, *, wants_json: bool, tool_arguments: list[str], other_output: bool) -> Flaw | None:
+    """An empty answer, or JSON that does not parse, is retried by its caller: a replay would trap that retry."""
+    if any(arguments and not is_json(arguments) for arguments in tool_arguments):
+        return Flaw.INVALID_JSON
+    if tool_arguments or other_output:
+        return None
+    if not text.strip():
+        return Flaw.EMPTY
+    return Flaw.INVALID_JSON if wants_json and not is_json(text) else None
+
+
+def asks_for_json(answer_format: Any) -> bool:
+    return isinstance(answer_format, dict) and answer_format.get("type") in ("json_object", "json_schema")

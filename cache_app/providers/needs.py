@@ -1,0 +1,81 @@
+"""Finds what a request depends on outside its own bytes. Any such thing keeps it out of the cache."""
+
+from collections.abc import Callable, Iterator
+from enum import StrEnum
+from typing import Any
+
+
+class Bypass(StrEnum):
+    SERVER_STATE = "server_state"
+    SERVER_TOOL = "server_tool"
+    REMOTE_CONTENT = "remote_content"
+    BACKGROUND = "background"
+    SIDE_EFFECT = "side_effect"
+
+
+_STATE_IDS = ("file_id", "file_ids", "vector_store_ids", "video_id", "skill_id", "memory_store_id", "tunnel_id")
+_URLS = ("url", "image_url", "file_url", "video_url", "audio_url", "document_url", "file_data")
+# The caller's own JSON, where a key named `file_id` or `url` means nothing to the provider.
+_FREE_FORM = frozenset(
+    ("input", "arguments", "parameters", "input_schema", "output_schema", "input_examples", "function", "headers")
+) | {"annotations", "citations", "metadata"}
+
+
+class Needs:
+    """Filled in by a dialect as it reads a request. A shape that it does not expect is left to the upstream."""
+
+    __slots__ = ("bypass", "handles", "state")
+
+    def __init__(self) -> None:
+        self.bypass: Bypass | None = None
+        self.handles: list[str] = []
+        """Ids that the provider issued in a reply, and that belong to the project that got the reply."""
+        self.state = ""
+        """A field naming provider-side state whose owner the proxy cannot know."""
+
+    def flag(self, reason: Bypass, condition: Any = True) -> None:
+        if condition and not self.bypass:
+            self.bypass = reason
+
+    def handle(self, value: Any) -> None:
+        if isinstance(value, str) and value:
+            self.handles.append(value)
+            self.flag(Bypass.SERVER_STATE)
+
+    def names_state(self, field: str, value: Any) -> None:
+        if value:
+            self.state = field
+            self.flag(Bypass.SERVER_STATE)
+
+    def tools(self, tools: Any, runs_on_client: Callable[[dict[str, Any]], bool]) -> None:
+        for tool in objects(tools):
+            self.flag(Bypass.SERVER_TOOL, not runs_on_client(tool))
+            self.content(tool)
+
+    def content(self, value: Any) -> None:
+        """Look through content parts, at any depth, for files and addresses."""
+        for part in objects(value):
+            for field, inner in part.items():
+                if field in _STATE_IDS:
+                    self.names_state(field, inner)
+                elif field == "container_id" or (field == "container" and isinstance(inner, str)):
+                    self.handle(inner)
+                elif isinstance(inner, str):
+                    if field in _URLS and "://" in inner[:16]:
+                        self.flag(Bypass.REMOTE_CONTENT)
+                elif field not in _FREE_FORM:
+                    self.content(inner)
+
+
+def objects(value: Any) -> Iterator[dict[str, Any]]:
+    """The value if it is a JSON object, or the objects in it if it is an array."""
+    if isinstance(value, dict):
+        yield value
+    elif isinstance(value, list):
+        for item in value:
+            if isinstance(item, dict):
+                yield item
+
+
+def member(value: Any, field: str) -> Any:
+    return value.get(field) if isinstance(value, dict) else None

@@ -1,0 +1,138 @@
+"""The one seam to a provider's network. Foreign errors are translated here."""
+
+import hashlib
+import io
+import urllib.request
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import aiohttp
+from yarl import URL
+
+from cache_app.providers.dialect import Api
+from cache_app.providers.errors import ProxyError
+
+CONNECT_TIMEOUT_SECONDS = 10
+MAX_REPLY_BYTES = 256 * 2**20
+NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+UNREACHABLE = "upstream_unreachable"
+
+Headers = list[tuple[bytes, bytes]]
+
+# These describe the upstream's connection, its site or the shared account, not the reply.
+_PRIVATE_HEADERS = frozenset(
+    b"connection keep-alive transfer-encoding content-length content-encoding trailer upgrade te proxy-authenticate "
+    b"date server age via alt-svc set-cookie strict-transport-security location nel report-to "
+    b"openai-organization openai-project anthropic-organization-id anthropic-workspace-id".split()
+)
+_PRIVATE_PREFIXES = (b"cf-", b"x-tt-", b"access-control-")
+
+
+@dataclass(frozen=True)
+class Target:
+    """An upstream as a worker holds it."""
+
+    name: str
+    api: Api
+    provider: str
+    base_url: str
+    credential: str = field(repr=False)
+    ask_stream_usage: bool = True
+    problem: str = ""
+    """Why it cannot be called, and what to do."""
+    _urls: dict[str, URL] = field(default_factory=dict, compare=False, repr=False)
+
+    @cached_property
+    def identity(self) -> str:
+        """Another address or account may answer differently, and cannot see the same stored responses."""
+        return hashlib.sha256(f"{self.name}\n{self.base_url}\n{self.credential}".encode()).hexdigest()
+
+    @cached_property
+    def forward_proxy(self) -> str | None:
+        # aiohttp's own `trust_env` would read the environment in a thread for every call.
+        url = URL(self.base_url)
+        return None if urllib.request.proxy_bypass(url.host or "") else urllib.request.getproxies().get(url.scheme)
+
+    def url(self, path: str, query: str = "") -> URL:
+        """OpenAI's base URLs include the version, and Anthropic's do not."""
+        if path not in self._urls:
+            suffix = path.removeprefix("/v1") if self.api is Api.OPENAI else path
+            self._urls[path] = URL(self.base_url.rstrip("/") + suffix)
+        return URL(f"{self._urls[path]}?{query}", encoded=True) if query else self._urls[path]
+
+    def credential_header(self, credential: str) -> dict[str, str]:
+        if not credential:
+            return {}
+        return {"x-api-key": credential} if self.api is Api.ANTHROPIC else {"authorization": f"Bearer {credential}"}
+
+
+class UpstreamClient:
+    def __init__(self, timeout_seconds: float) -> None:
+        self._timeout_seconds = timeout_seconds
+        self._session = aiohttp.ClientSession(
+            # Idle connections go before a server's usual 5 s, so that no call is written to one that it is closing.
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT_SECONDS, sock_read=timeout_seconds),
+        )
+
+    async def open(
+        self, target: Target, method: str, url: URL, headers: dict[str, str], body: bytes
+    ) -> aiohttp.ClientResponse:
+        """Send the request and wait for the reply's headers. Nothing is retried: the SDKs do that."""
+        try:
+            return await self._session.request(
+                method,
+                url,
+                headers=headers,
+                data=_payload(body),
+                allow_redirects=False,
+                proxy=target.forward_proxy,
+            )
+        except NETWORK_ERRORS as error:
+            raise self.failure(target, error) from error
+
+    async def read_all(self, target: Target, response: aiohttp.ClientResponse) -> bytes:
+        chunks, size = [], 0
+        try:
+            while chunk := await response.content.readany():
+                chunks.append(chunk)
+                if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+                    raise too_large(target)
+        except NETWORK_ERRORS as error:
+            raise self.failure(target, error) from error
+        return b"".join(chunks)
+
+    def failure(self, target: Target, error: Exception) -> ProxyError:
+        subject = f"The upstream '{target.name}'"
+        if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+            cause = "no answer" if isinstance(error, TimeoutError) else error.os_error.strerror or type(error).__name__
+            message = f"{subject} could not be reached ({cause}). Check its base URL and that it is running."
+            return ProxyError(502, UNREACHABLE, message, retry=True)
+        if isinstance(error, TimeoutError):
+            message = f"{subject} sent nothing for {self._timeout_seconds:g} s (TOKENTRIAGE_UPSTREAM_TIMEOUT_SECONDS)."
+            return ProxyError(504, "upstream_timeout", message, retry=True)
+        return ProxyError(
+            502, "upstream_broke_off", f"{subject} broke off its reply ({type(error).__name__}).", retry=True
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+
+def _payload(body: bytes) -> bytes | io.BytesIO | None:
+    # aiohttp writes a file object in pieces, so a large body does not hold up the event loop.
+    return io.BytesIO(body) if len(body) > 2**19 else body or None
+
+
+def too_large(target: Target) -> ProxyError:
+    message = f"The upstream '{target.name}' sent more than {MAX_REPLY_BYTES // 2**20} MB in one piece."
+    return ProxyError(502, "upstream_reply_too_large", message)
+
+
+def relayed_headers(response: aiohttp.ClientResponse) -> Headers:
+    return [
+        (lowered, value)
+        for name, value in response.raw_headers
+        if (lowered := name.lower()) not in _PRIVATE_HEADERS and not lowered.startswith(_PRIVATE_PREFIXES)
+    ]

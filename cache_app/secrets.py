@@ -1,0 +1,37 @@
+"""Makes and hashes our own credentials, and encrypts the providers'."""
+
+import base64
+import hashlib
+import secrets
+
+from cryptography.fernet import Fernet
+from django.utils.crypto import salted_hmac
+
+KEY_PREFIX = "tt_"
+SHOWN_CHARACTERS = 10
+
+
+def new_secret(prefix: str) -> str:
+    return prefix + secrets.token_hex(24)
+
+
+def digest(secret: bytes) -> str:
+    # 192 random bits cannot be guessed, so a slow hash would add nothing.
+    return hashlib.sha256(secret).hexdigest()
+
+
+def derived(purpose: str) -> bytes:
+    """A value that only a holder of this installation's secret key can make."""
+    return salted_hmac("tokentriage", purpose, algorithm="sha256").digest()
+
+
+def encrypt(text: str) -> str:
+    return _cipher().encrypt(text.encode()).decode()
+
+
+def decrypt(token: str) -> str:
+    return _cipher().decrypt(token).decode()
+
+
+def _cipher() -> Fernet:
+    return Fernet(base64.urlsafe_b64encode(derived("stored credentials")))
