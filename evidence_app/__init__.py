@@ -1,0 +1,1 @@
+"""What happened, and what may we claim?"""

@@ -1,0 +1,123 @@
+"""The figures that may be claimed. Each kind is its own type, needs a basis, and cannot be added to anything."""
+
+from dataclasses import dataclass, fields
+from decimal import Decimal
+from typing import Any, ClassVar
+
+from pricing_app.money import json_number
+
+VERDICT_REF = "/tt/api/v1/cache/evidence"
+LICENSED_METHOD = "cache-licensed-replay-v1"
+
+
+def replay_basis(snapshot: str) -> str:
+    return f"source_usage repriced @ {snapshot}, fixed usage"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Figure:
+    usd: Decimal | None
+    basis: str
+    _constants: ClassVar[dict[str, Any]] = {}
+
+    def __post_init__(self) -> None:
+        if not self.basis.strip():
+            raise ValueError(f"{type(self).__name__} needs a basis.")
+        if self.usd is not None and not isinstance(self.usd, Decimal):
+            raise TypeError("Dollars are Decimal.")
+
+    def as_json(self) -> dict[str, Any]:
+        """The only way for a dollar to leave: the API's renderer refuses a bare Decimal."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        nested = {name: value.as_json() for name, value in values.items() if isinstance(value, Figure)}
+        return values | nested | {"usd": json_number(self.usd)} | self._constants
+
+
+@dataclass(frozen=True, kw_only=True)
+class _CacheFigure(Figure):
+    _constants = {"estimated": True, "verdict_ref": VERDICT_REF}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExcludedSemantic(_CacheFigure):
+    """Semantic hits that were served and that no licence covers."""
+
+    hits: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConservativeSavings(_CacheFigure):
+    """The same hits as the licensed figure, read another way. It replaces that figure and never joins it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LicensedSavings(_CacheFigure):
+    _constants = _CacheFigure._constants | {"method": LICENSED_METHOD}
+
+    hits: int
+    unpriced_hits: int
+    excluded_semantic: ExcludedSemantic
+    conservative: ConservativeSavings
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShadowPart(_CacheFigure):
+    would_hits: int
+    unpriced_would_hits: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShadowSavings(ShadowPart):
+    exact: ShadowPart
+    semantic: ShadowPart
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProviderDiscount(Figure):
+    cache_read_tokens: int
+    cache_write_tokens: int
+    unpriced_rows: int
+    rows_without_usage: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spend(Figure):
+    priced_rows: int
+    unpriced_rows: int
+    rows_without_usage: int
+    input_tokens: int
+    output_tokens: int
+    total_tokens: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metacost(Figure):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowFigure(Figure):
+    """One request's dollar. Unpriced is not zero."""
+
+    def as_json(self) -> dict[str, Any]:
+        return super().as_json() | {"unpriced": self.usd is None}
+
+
+class RowCost(RowFigure):
+    pass
+
+
+class RowDiscount(RowFigure):
+    pass
+
+
+class RowReportedCost(RowFigure):
+    pass
+
+
+class RowSaving(RowFigure):
+    _constants = {"estimated": True}
+
+
+class RowShadowSaving(RowFigure):
+    _constants = {"estimated": True}

@@ -1,0 +1,113 @@
+"""Prices outcomes and writes them as rows."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from datetime import datetime
+from decimal import Decimal
+from operator import attrgetter
+from typing import Any
+from uuid import UUID
+
+from django.db import connection
+from msgspec.structs import astuple
+
+from cache_app.bulk import Lock, hold, stage
+from evidence_app import rollups, tariffs
+from evidence_app.ids import first_id_at, time_of
+from evidence_app.models import BandEdge, CostState
+from evidence_app.models.ledger import SOURCE_TOKEN_COLUMNS, TOKEN_COLUMNS
+from evidence_app.outcome import Outcome, UsageSource
+from evidence_app.periods import Grain
+from evidence_app.rollups import ROWS
+from pricing_app import snapshots
+from pricing_app.cards import PriceList
+from pricing_app.cost import Priced, price
+from pricing_app.money import ZERO
+from pricing_app.usage import NO_TOKENS, Usage
+
+_COPIED = (
+    *("project_id", "key_id", "rule_id", "snapshot_id", "endpoint", "upstream", "model", "stream", "namespace"),
+    *("status", "kind", "reason", "not_stored", "http_status", "error", "duration_ms", "provider_request_id"),
+    *("usage_source", "source_duration_ms", "revision"),
+)
+_COLUMNS = (
+    *_COPIED,
+    *("id", "created_at", "served_model", "tags", "cost_state", "cost_usd", "discount_usd"),
+    *("tariff_id", "reported_usd", *TOKEN_COLUMNS),
+    *("source_request", "source_tariff_id", "source_prompt_tokens", "source_band", *SOURCE_TOKEN_COLUMNS),
+)
+_copied = attrgetter(*_COPIED)
+_NO_USAGE = (None, None, *astuple(NO_TOKENS))
+_NO_SOURCE_USAGE = (None, 0, 0, *astuple(NO_TOKENS))
+
+
+def save_outcomes(outcomes: Sequence[Outcome]) -> None:
+    """Safe to repeat, in any order: a request keeps the row of its highest revision. Call it in a transaction."""
+    hold(Lock.LEDGER)
+    latest = {outcome.id: outcome for outcome in sorted(outcomes, key=attrgetter("revision"))}.values()
+    for month in {Grain.MONTH.floor(time_of(start)) for start in {outcome.id[:6] for outcome in latest}}:
+        ensure_partition(month)
+    tariffs.save(usage.tariff for outcome in latest for usage in (outcome.usage, outcome.source_usage) if usage)
+    edges = sorted({0, *BandEdge.objects.values_list("tokens", flat=True)})
+    staged = stage(ROWS, _COLUMNS, [_columns(outcome, edges) for outcome in latest])
+    if revised := [UUID(bytes=outcome.id) for outcome in latest if outcome.revision]:
+        rollups.apply(
+            f"DELETE FROM {ROWS} r USING {staged} s WHERE r.id = ANY(%(ids)s) AND r.id = s.id "
+            "AND r.revision < s.revision RETURNING r.*, -1 AS sign",
+            {"ids": revised},
+        )
+    rollups.apply(
+        f"INSERT INTO {ROWS} ({', '.join(_COLUMNS)}) SELECT * FROM {staged} "
+        "ON CONFLICT DO NOTHING RETURNING *, 1 AS sign"
+    )
+
+
+def cost_of(usage: Usage, prices: PriceList) -> tuple[CostState, Decimal | None, Decimal | None]:
+    cost = price(usage, prices)
+    return (
+        (CostState.PRICED, cost.usd, cost.discount_usd)
+        if isinstance(cost, Priced)
+        else (CostState.UNPRICED, None, None)
+    )
+
+
+def _columns(outcome: Outcome, edges: list[int]) -> tuple[Any, ...]:
+    usage, source = outcome.usage, outcome.source_usage
+    if usage:
+        cost = cost_of(usage, snapshots.load(outcome.snapshot_id))
+        own = (tariffs.id_of(usage.tariff), usage.reported_usd, *astuple(usage.tokens))
+    else:
+        is_missing = outcome.usage_source is UsageSource.MISSING
+        cost, own = (CostState.MISSING, None, None) if is_missing else (CostState.FREE, ZERO, ZERO), _NO_USAGE
+    replayed = _NO_SOURCE_USAGE
+    if source:
+        prompt = source.prompt_tokens
+        band = edges[max(bisect_left(edges, prompt) - 1, 0)]
+        replayed = (tariffs.id_of(source.tariff), prompt, band, *astuple(source.tokens))
+    served = usage or source
+    return (
+        *_copied(outcome),
+        UUID(bytes=outcome.id),
+        time_of(outcome.id),
+        served.tariff.model if served else outcome.model,
+        list(outcome.tags),
+        *cost,
+        *own,
+        outcome.source_request and UUID(bytes=outcome.source_request),
+        *replayed,
+    )
+
+
+def partition_name(month: datetime) -> str:
+    return f"{ROWS}_{month:%Y_%m}"
+
+
+def ensure_partition(month: datetime) -> None:
+    name = partition_name(month)
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT to_regclass(%s)", [name])
+        if cursor.fetchone()[0] is None:
+            # Attaching does not wait for readers, as creating it in place would.
+            cursor.execute(f"CREATE TABLE {name} (LIKE {ROWS} INCLUDING DEFAULTS INCLUDING CONSTRAINTS)")
+            bounds = f"FROM ('{first_id_at(month)}') TO ('{first_id_at(Grain.MONTH.after(month))}')"
+            cursor.execute(f"ALTER TABLE {ROWS} ATTACH PARTITION {name} FOR VALUES {bounds}")

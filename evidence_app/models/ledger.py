@@ -1,0 +1,176 @@
+"""One row for each request, and the sums over them."""
+
+from enum import StrEnum
+from typing import Any
+
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+from django.db.models import Q
+
+from cache_app.models import Project, ProxyKey
+from cache_app.models.rules import choices
+from evidence_app.outcome import Kind, Status, UsageSource
+from pricing_app.models import DollarField
+from pricing_app.usage import BUCKETS, Tokens
+
+TOKEN_COLUMNS = tuple(f"{bucket}_tokens" for bucket in BUCKETS)
+SOURCE_TOKEN_COLUMNS = tuple(f"source_{column}" for column in TOKEN_COLUMNS)
+
+
+class CostState(StrEnum):
+    FREE = "free"
+    PRICED = "priced"
+    UNPRICED = "unpriced"
+    MISSING = "missing"
+
+
+def _with_token_columns(field: type[models.Field]) -> Any:
+    def add(model: type[models.Model]) -> type[models.Model]:
+        for column in (*TOKEN_COLUMNS, *SOURCE_TOKEN_COLUMNS):
+            model.add_to_class(column, field(default=0))
+        return model
+
+    return add
+
+
+class StoredTariff(models.Model):
+    """Rows share these. The id is a hash of the terms."""
+
+    id = models.UUIDField(primary_key=True)
+    terms = models.TextField()
+
+    def __str__(self) -> str:
+        return self.terms
+
+
+class BandEdge(models.Model):
+    """A prompt length above which some snapshot, past or present, changes a rate. Rollups are split at each."""
+
+    tokens = models.BigIntegerField(primary_key=True)
+
+    def __str__(self) -> str:
+        return str(self.tokens)
+
+
+@_with_token_columns(models.IntegerField)
+class Row(models.Model):
+    """Partitioned by month, on its id. It holds no prompt or answer text."""
+
+    id = models.UUIDField(primary_key=True)
+    created_at = models.DateTimeField()
+    project = models.ForeignKey(Project, models.DO_NOTHING, db_constraint=False, db_index=False, related_name="+")
+    key = models.ForeignKey(ProxyKey, models.DO_NOTHING, db_constraint=False, db_index=False, related_name="+")
+    rule_id = models.BigIntegerField(null=True)
+    endpoint = models.TextField()
+    upstream = models.TextField()
+    model = models.TextField()
+    served_model = models.TextField()
+    stream = models.BooleanField()
+    namespace = models.TextField()
+    tags = ArrayField(models.TextField())
+
+    status = models.TextField(choices=choices(Status))
+    kind = models.TextField(choices=choices(Kind), null=True)
+    reason = models.TextField()
+    not_stored = models.TextField()
+    http_status = models.SmallIntegerField()
+    error = models.TextField()
+    duration_ms = models.IntegerField()
+    provider_request_id = models.TextField()
+
+    usage_source = models.TextField(choices=choices(UsageSource))
+    tariff_id = models.UUIDField(null=True)
+    snapshot_id = models.IntegerField()
+    cost_state = models.TextField(choices=choices(CostState))
+    cost_usd = DollarField(null=True)
+    discount_usd = DollarField(null=True)
+    reported_usd = DollarField(null=True)
+
+    source_request = models.UUIDField(null=True)
+    source_tariff_id = models.UUIDField(null=True)
+    source_prompt_tokens = models.IntegerField()
+    source_band = models.IntegerField()
+    source_duration_ms = models.IntegerField()
+    revision = models.SmallIntegerField()
+
+    class Meta:
+        ordering = ["-id"]
+        verbose_name = "request"
+        indexes = [
+            models.Index(fields=["key", "id"], name="row_by_key"),
+            models.Index(fields=["project", "id"], name="row_by_project"),
+            models.Index(fields=["id"], condition=Q(cost_state="unpriced"), name="row_unpriced"),
+        ]
+
+    def __str__(self) -> str:
+        return str(self.id)
+
+    @property
+    def tokens(self) -> Tokens:
+        return Tokens(*(getattr(self, column) for column in TOKEN_COLUMNS))
+
+    @property
+    def source_tokens(self) -> Tokens:
+        return Tokens(*(getattr(self, column) for column in SOURCE_TOKEN_COLUMNS))
+
+
+OWNERS = ("project_id", "rule_id", "key_id", "tag")
+FACETS = (
+    "model",
+    "served_model",
+    "status",
+    "kind",
+    "cost_state",
+    "snapshot_id",
+    "unpriced_tariff_id",
+    "source_tariff_id",
+    "source_band",
+)
+
+
+@_with_token_columns(models.BigIntegerField)
+class Rollup(models.Model):
+    """Sums over the rows of one hour, day or month that agree in all that decides a dollar."""
+
+    level = models.TextField(db_collation="C")
+    grain = models.TextField(db_collation="C")
+    start = models.DateTimeField()
+
+    project_id = models.BigIntegerField(null=True)
+    rule_id = models.BigIntegerField(null=True)
+    key_id = models.BigIntegerField(null=True)
+    tag = models.TextField(null=True)
+
+    model = models.TextField(null=True)
+    served_model = models.TextField(null=True)
+    status = models.TextField(null=True)
+    kind = models.TextField(null=True)
+    cost_state = models.TextField(null=True)
+    snapshot_id = models.IntegerField(null=True)
+    unpriced_tariff_id = models.UUIDField(null=True)
+    source_tariff_id = models.UUIDField(null=True)
+    source_band = models.IntegerField(null=True)
+
+    requests = models.BigIntegerField()
+    errors = models.BigIntegerField()
+    cost_usd = DollarField()
+    discount_usd = DollarField()
+    avoided_ms = models.BigIntegerField()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["level", "grain", "start", *OWNERS, *FACETS], nulls_distinct=False, name="one_rollup_a_group"
+            )
+        ]
+        indexes = [
+            models.Index(
+                fields=[owner, "level", "grain", "start"],
+                condition=Q(**{f"{owner}__isnull": False}),
+                name=f"rollup_by_{owner}",
+            )
+            for owner in OWNERS
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.level} {self.grain} {self.start}"

@@ -1,0 +1,103 @@
+"""Loads finished journal segments into Postgres. Loading one twice changes nothing."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import msgspec
+from django.db import DataError, Error, connection, transaction
+
+from cache_app.exact.record import save_entries
+from cache_app.exact.tombstones import Tombstones
+from cache_app.ownership import Issued, save_issued
+from evidence_app import journal
+from evidence_app.journal import Record
+from evidence_app.ledger import save_outcomes
+from evidence_app.outcome import Outcome
+
+logger = logging.getLogger(__name__)
+
+_BATCH_BYTES = 16 * 2**20
+_BATCH_SEGMENTS = 200
+_IDLE_SECONDS = 0.1
+# What a record that can never be loaded raises, as opposed to a server that is away.
+_BAD_RECORD = (DataError, ValueError, OverflowError)
+
+_decode_outcome = msgspec.msgpack.Decoder(Outcome).decode
+_decode_issued = msgspec.msgpack.Decoder(Issued).decode
+
+Frames = list[tuple[Record, bytes]]
+
+
+class Recorder:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._tombstones = Tombstones()
+
+    def run(self, should_stop: Callable[[], bool]) -> None:
+        """Load until told to stop, and then what is left."""
+        failing = False
+        while True:
+            stopping = should_stop()
+            try:
+                self.load_all()
+                if failing:
+                    logger.info("Rows are being recorded again")
+                failing = False
+            except (Error, OSError) as error:
+                if not failing:
+                    logger.warning("Rows wait in the journal: %s", str(error).strip())
+                failing = True
+                connection.close()
+            if stopping:
+                return
+            time.sleep(_IDLE_SECONDS * (5 if failing else 1))
+
+    def load_all(self) -> None:
+        paths = iter(journal.segments(self._folder))
+        while True:
+            with ExitStack() as locks:
+                frames: Frames = []
+                claimed, size = [], 0
+                for path in paths:
+                    if segment := journal.claim(path):
+                        content = locks.enter_context(segment).read()
+                        claimed.append(path)
+                        frames.extend(journal.read_frames(content))
+                        size += len(content)
+                    if size > _BATCH_BYTES or len(claimed) == _BATCH_SEGMENTS:
+                        break
+                if not claimed:
+                    return
+                self._load(frames)
+                for path in claimed:
+                    path.unlink(missing_ok=True)
+
+    def _load(self, frames: Frames) -> None:
+        """One bad record must not hold up the rest, so it is found by halving and kept aside."""
+        try:
+            self._save(frames)
+        except _BAD_RECORD as error:
+            if len(frames) > 1:
+                self._load(frames[: len(frames) // 2])
+                self._load(frames[len(frames) // 2 :])
+                return
+            rejected = self._folder / "rejected"
+            logger.error("A record cannot be loaded (%s) and is kept in %s", type(error).__name__, rejected)
+            with rejected.open("ab") as kept:
+                kept.write(journal.frame(*frames[0]))
+
+    @transaction.atomic
+    def _save(self, frames: Frames) -> None:
+        payloads = defaultdict(list)
+        for kind, payload in frames:
+            payloads[kind].append(payload)
+        if entries := payloads[Record.ENTRY]:
+            save_entries(entries, self._tombstones)
+        if issued := payloads[Record.ISSUED]:
+            save_issued([_decode_issued(payload) for payload in issued])
+        if outcomes := payloads[Record.OUTCOME]:
+            save_outcomes([_decode_outcome(payload) for payload in outcomes])

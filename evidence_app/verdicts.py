@@ -1,0 +1,53 @@
+"""Says, for each rule in each project, whether its savings may be claimed, and if not, what to do."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from cache_app.models import Project, Rule
+from cache_app.policy import DEFAULTS, ExactMode, Policy
+from evidence_app import rollups
+from evidence_app.figures import LICENSED_METHOD
+from evidence_app.outcome import Kind, Status
+from evidence_app.selection import NO_RULE, Selection
+
+Traffic = Counter[tuple[str, str | None]]
+
+
+def verdicts(selection: Selection) -> Iterator[dict[str, Any]]:
+    traffic: dict[tuple[int, int], Traffic] = defaultdict(Counter)
+    for group in rollups.read(selection, by=("rule_id", "project_id")):
+        traffic[group.owner][group.status, group.kind] += group.requests
+    projects = Project.objects.all()
+    if selection.project_ids is not None:
+        projects = projects.filter(id__in=selection.project_ids)
+    slugs = dict(projects.values_list("id", "slug"))
+    rules = {rule.pk: rule for rule in Rule.objects.select_related("key")}
+    pairs = set(traffic) | {
+        (rule.pk, project_id)
+        for rule in rules.values()
+        for project_id in ([rule.home_project_id] if rule.home_project_id else slugs)
+        if project_id in slugs and selection.rule_id in (None, rule.pk)
+    }
+    for rule_id, project_id in sorted(pairs):
+        policy = rules[rule_id].policy() if rule_id in rules else DEFAULTS
+        subject = {"rule": None if rule_id == NO_RULE else rule_id, "project": slugs[project_id]}
+        yield subject | _exact(policy, traffic[rule_id, project_id])
+
+
+def cannot_measure(reason: str, next_step: str) -> dict[str, Any]:
+    return {"verdict": "cannot_measure", "reason": reason, "next_step": next_step}
+
+
+def _exact(policy: Policy, traffic: Traffic) -> dict[str, Any]:
+    hits, would_hits = traffic[Status.HIT, Kind.EXACT], traffic[Status.WOULD_HIT, Kind.EXACT]
+    if hits or (policy.exact is ExactMode.SERVE and traffic and not would_hits):
+        # An identical request needs no labels: its answer is the provider's own answer to it.
+        verdict = {"verdict": "licensed", "method": LICENSED_METHOD}
+    elif would_hits or (policy.exact is ExactMode.SHADOW and traffic):
+        verdict = cannot_measure("shadow_only", "Every call was paid for. Savings begin once 'exact' is 'serve'.")
+    elif policy.exact is ExactMode.OFF:
+        verdict = cannot_measure("no_policy", "The exact tier is off. Set 'exact' to 'shadow' or 'serve'.")
+    else:
+        verdict = cannot_measure("no_traffic", "Send requests that this rule matches.")
+    return {"kind": Kind.EXACT, **verdict, "hits": hits, "would_hits": would_hits}
