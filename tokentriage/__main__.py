@@ -1,0 +1,3 @@
+from tokentriage.cli import main
+
+main(prog_name="tokentriage")

@@ -1,0 +1,106 @@
+"""What the admin's pages share: roles in place of Django's permissions, and credentials that are shown once."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.core.paginator import Paginator
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
+from django.utils.functional import cached_property
+
+from cache_app.models import Credential, Project, ProxyKey
+from tokentriage.access import ADMINS, access_of, granted
+from tokentriage.models import Role
+
+
+class RoleAdmin(admin.ModelAdmin):
+    readers: frozenset[Role] = ADMINS
+    writers: frozenset[Role] = ADMINS
+    shared = ""
+    """As for the API: "writes", or "all", need a role that covers every project."""
+    project_field: str | None = "project_id"
+
+    def _may(self, request: HttpRequest, *, write: bool) -> bool:
+        access = access_of(request)
+        unlimited = self.shared == "all" or (write and self.shared == "writes")
+        return access is not None and access.allows(self.writers if write else self.readers, unlimited=unlimited)
+
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return self._may(request, write=False)
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self._may(request, write=False)
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return self._may(request, write=True)
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self._may(request, write=True)
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return self.has_change_permission(request, obj)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet:
+        rows = super().get_queryset(request)
+        return granted(request).limit(rows, self.project_field) if self.project_field else rows
+
+    def formfield_for_foreignkey(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        access = granted(request)
+        if db_field.related_model in (Project, ProxyKey):
+            kwargs["queryset"] = access.projects() if db_field.related_model is Project else access.keys()
+        return super().formfield_for_foreignkey(db_field, request, **kwargs)
+
+
+class ProjectFilter(admin.RelatedFieldListFilter):
+    def field_choices(self, field: Any, request: Any, model_admin: Any) -> Any:
+        return list(granted(request).projects().values_list("id", "slug"))
+
+
+class _CappedPaginator(Paginator):
+    """Counting millions of rows would take seconds. Filters reach what lies past the cap."""
+
+    @cached_property
+    def count(self) -> int:
+        rows: Any = self.object_list
+        return int(rows.values("pk")[:10_000].count())
+
+
+class RecordAdmin(RoleAdmin):
+    """For what the product writes and people only read."""
+
+    writers: frozenset[Role] = frozenset()
+    paginator = _CappedPaginator
+    show_full_result_count = False
+    show_facets = admin.ShowFacets.NEVER
+    sortable_by = ()
+
+
+class CredentialAdmin(RoleAdmin):
+    actions = ["revoke"]
+    search_fields = ["name", "prefix"]
+    fixed_fields: tuple[str, ...] = ("project",)
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        return (*self.fixed_fields, "prefix", "created_at", "revoked_at") if obj else ()
+
+    def save_model(self, request: Any, obj: Credential, form: Any, change: bool) -> None:
+        if change:
+            obj.save()
+        else:
+            request.new_secret = obj.issue()
+
+    def response_add(self, request: Any, obj: Credential, post_url_continue: str | None = None) -> HttpResponse:
+        # A page of its own, because a message would put the secret in a cookie.
+        context = {"title": f"Copy this {self.opts.verbose_name} now", "opts": self.opts, "secret": request.new_secret}
+        return TemplateResponse(request, "admin/new_secret.html", self.admin_site.each_context(request) | context)
+
+    @admin.action(description="Revoke the selected %(verbose_name_plural)s", permissions=["change"])
+    def revoke(self, request: HttpRequest, selected: QuerySet) -> None:
+        for credential in selected:
+            credential.revoke()
+            self.log_change(request, credential, "Revoked.")
+        self.message_user(request, f"Revoked: {len(selected)}.")

@@ -1,0 +1,104 @@
+"""Projects, proxy keys, upstreams and rules."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest
+
+from cache_app.models import Project, ProxyKey, Rule, Upstream
+from tokentriage.access import EVERYONE, granted
+from tokentriage.admin.base import CredentialAdmin, ProjectFilter, RoleAdmin
+
+
+@admin.register(Project)
+class ProjectAdmin(RoleAdmin):
+    readers = EVERYONE
+    shared = "writes"
+    project_field = "id"
+    list_display = ["slug", "name", "allow_provider_state", "created_at"]
+    search_fields = ["slug", "name"]
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
+        return ["slug"] if obj else []
+
+
+@admin.register(ProxyKey)
+class ProxyKeyAdmin(CredentialAdmin):
+    readers = EVERYONE
+    list_display = ["name", "id", "project", "prefix", "created_at", "revoked_at"]
+    list_filter = [("project", ProjectFilter)]
+
+
+class UpstreamForm(forms.ModelForm):
+    api_key = forms.CharField(
+        label="API key",
+        required=False,
+        widget=forms.PasswordInput(attrs={"autocomplete": "new-password", "class": "vTextField"}),
+        help_text="Stored encrypted, and never shown again. Left blank, the stored one is kept.",
+    )
+    forget_api_key = forms.BooleanField(label="Forget the stored API key", required=False)
+
+    def clean(self) -> Any:
+        if self.cleaned_data.get("api_key") or self.cleaned_data.get("forget_api_key"):
+            self.instance.set_api_key(self.cleaned_data.get("api_key", ""))
+        return super().clean()
+
+
+@admin.register(Upstream)
+class UpstreamAdmin(RoleAdmin):
+    shared = "all"
+    project_field = None
+    form = UpstreamForm
+    fields = ["name", "format", "base_url", "api_key", "forget_api_key", "provider", "ask_stream_usage"]
+    list_display = ["name", "format", "address", "prices_of", "has_key"]
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return super().has_delete_permission(request, obj) and not (obj and obj.is_built_in)
+
+    def address(self, upstream: Upstream) -> str:
+        return upstream.target().base_url
+
+    def prices_of(self, upstream: Upstream) -> str:
+        return upstream.target().provider
+
+    @admin.display(boolean=True, description="API key")
+    def has_key(self, upstream: Upstream) -> bool:
+        return upstream.has_api_key
+
+
+@admin.register(Rule)
+class RuleAdmin(RoleAdmin):
+    readers = EVERYONE
+    list_display = [
+        "__str__",
+        "priority",
+        "project",
+        "key",
+        "model",
+        "tag",
+        "exact",
+        "semantic",
+        "scope",
+        "ttl_seconds",
+    ]
+    list_filter = [("project", ProjectFilter), "exact", "semantic"]
+    autocomplete_fields = ["key"]
+    fieldsets = [
+        (None, {"fields": ["name", "priority"]}),
+        ("Matches", {"fields": ["project", "key", "model", "tag"], "description": "A blank field matches anything."}),
+        ("Exact tier", {"fields": ["exact", "scope", "ttl_seconds"]}),
+        ("Semantic tier", {"fields": ["semantic", "threshold", "share_across_users", "calibration"]}),
+    ]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Rule]:
+        return granted(request).rules()
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return super().has_change_permission(request) and (not obj or granted(request).covers(obj.home_project_id))
+
+    def formfield_for_foreignkey(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        if db_field.name == "project":
+            kwargs["required"] = not granted(request).is_unlimited
+        return super().formfield_for_foreignkey(db_field, request, **kwargs)

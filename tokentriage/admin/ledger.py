@@ -1,0 +1,100 @@
+"""Cache entries and requests, to read and to purge."""
+
+from typing import Any
+from uuid import UUID
+
+from django.contrib import admin, messages
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.utils import timezone
+from django.utils.html import format_html
+
+from cache_app.exact.record import EntryFilter, PurgeIncompleteError
+from cache_app.models import StoredEntry
+from evidence_app.figures import Figure
+from evidence_app.models import Row
+from evidence_app.receipts import receipts_for
+from pricing_app.money import digits
+from tokentriage import purging
+from tokentriage.access import SEE_DOLLARS
+from tokentriage.admin.base import ProjectFilter, RecordAdmin
+
+_SHOWN_BYTES = 100_000
+
+
+@admin.register(StoredEntry)
+class EntryAdmin(RecordAdmin):
+    list_display: Any = ["id", "project", "model", "namespace", "tags", "size_bytes", "created_at", "expires_at"]
+    list_filter = [("project", ProjectFilter)]
+    list_select_related = ()
+    search_fields = ["id__exact", "model__exact", "namespace__exact"]
+    search_help_text = "An entry's id, a model or a namespace, in full."
+    fields = [*list_display, "key", "endpoint", "served_model", "reply"]
+    actions = ["purge"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[StoredEntry]:
+        return (
+            super()
+            .get_queryset(request)
+            .filter(expires_at__gt=timezone.now())
+            .defer("packed")
+            .prefetch_related("project")
+        )
+
+    def reply(self, stored: StoredEntry) -> str:
+        text = stored.entry().body[:_SHOWN_BYTES].decode(errors="replace")
+        return format_html(
+            '<textarea readonly rows="14" class="vLargeTextField" aria-label="Reply">{}</textarea>', text
+        )
+
+    @admin.action(description="Purge the selected entries", permissions=["view"])
+    def purge(self, request: HttpRequest, selected: QuerySet[StoredEntry]) -> None:
+        fingerprints = selected.values_list("fingerprint", flat=True)
+        try:
+            count = purging.purge_all([EntryFilter(fingerprint=bytes(fingerprint)) for fingerprint in fingerprints])
+        except PurgeIncompleteError as error:
+            self.message_user(request, str(error), messages.ERROR)
+        else:
+            self.message_user(request, f"Purged: {count}.")
+
+
+@admin.register(Row)
+class RowAdmin(RecordAdmin):
+    readers = SEE_DOLLARS
+    list_display: Any = ["created_at", "project", "key", "endpoint", "model", "status", "kind", "reason", "http_status"]
+    list_filter = [("project", ProjectFilter), "status"]
+    list_select_related = ()
+    search_fields = ["id__exact"]
+    search_help_text = "The value of X-TT-Request-Id."
+    fields = [
+        *("id", *list_display, "error", "not_stored", "upstream", "served_model", "rule_id", "namespace", "tags"),
+        *("duration_ms", "usage", "cost", "source_request", "saved", "would_have_saved"),
+    ]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Row]:
+        return super().get_queryset(request).prefetch_related("project", "key")
+
+    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
+        try:
+            return (queryset.filter(id=UUID(search_term.strip())) if search_term else queryset), False
+        except ValueError:
+            return queryset.none(), False
+
+    def usage(self, row: Row) -> str:
+        counts = f"{row.tokens.prompt:,} in, {row.tokens.completion:,} out"
+        return counts if row.tariff_id else row.usage_source
+
+    def cost(self, row: Row) -> str:
+        return _with_basis(receipts_for([row])[0].cost)
+
+    def saved(self, row: Row) -> str:
+        return _with_basis(receipts_for([row])[0].saved)
+
+    def would_have_saved(self, row: Row) -> str:
+        return _with_basis(receipts_for([row])[0].would_have_saved)
+
+
+def _with_basis(figure: Figure | None) -> str:
+    if not figure:
+        return "-"
+    return figure.basis if figure.usd is None else f"${digits(figure.usd)} ({figure.basis})"

@@ -1,0 +1,19 @@
+"""The admin site, open to every role. Each page decides for itself who sees it."""
+
+from typing import Any
+
+from django.contrib.admin import AdminSite
+from django.contrib.auth.forms import AuthenticationForm
+from django.http import HttpRequest
+
+from tokentriage.access import access_of
+
+
+class Site(AdminSite):
+    site_header = site_title = "TokenTriage"
+    index_title = "Administration"
+    site_url = "/tt/"
+    login_form: Any = AuthenticationForm
+
+    def has_permission(self, request: HttpRequest) -> bool:
+        return access_of(request) is not None

@@ -1,0 +1,53 @@
+"""Identifies the API's callers and checks their role."""
+
+from typing import Any
+
+from django.contrib.auth.models import AnonymousUser
+from drf_spectacular.extensions import OpenApiAuthenticationExtension
+from rest_framework import exceptions
+from rest_framework.authentication import BaseAuthentication, get_authorization_header
+from rest_framework.permissions import SAFE_METHODS, BasePermission
+from rest_framework.request import Request
+
+from cache_app.secrets import KEY_PREFIX, digest
+from tokentriage.access import ADMINS, Access, access_of
+from tokentriage.models import ApiToken, Role
+
+
+class TokenAuthentication(BaseAuthentication):
+    def authenticate(self, request: Request) -> tuple[Any, Access] | None:
+        scheme, _, secret = get_authorization_header(request).partition(b" ")
+        if scheme.lower() != b"bearer":
+            return None
+        if token := ApiToken.objects.filter(digest=digest(secret.strip()), revoked_at=None).first():
+            return AnonymousUser(), Access.of_token(token)
+        problem = (
+            "A proxy key is not an API token."
+            if secret.startswith(KEY_PREFIX.encode())
+            else "Unknown or revoked token."
+        )
+        raise exceptions.AuthenticationFailed(f"{problem} 'tokentriage tokens create --role ROLE' makes one.")
+
+    def authenticate_header(self, request: Request) -> str:
+        return "Bearer"
+
+
+class TokenScheme(OpenApiAuthenticationExtension):
+    target_class = TokenAuthentication
+    name = "token"
+
+    def get_security_definition(self, auto_schema: Any) -> dict[str, str]:
+        return {"type": "http", "scheme": "bearer"}
+
+
+class HasRole(BasePermission):
+    """A view names its `readers` and `writers`. `shared` says that writing, or reading too, affects every project."""
+
+    def has_permission(self, request: Request, view: Any) -> bool:
+        is_read = request.method in SAFE_METHODS
+        roles: frozenset[Role] = getattr(view, "readers" if is_read else "writers", ADMINS)
+        unlimited = getattr(view, "shared", "") in (("all",) if is_read else ("all", "writes"))
+        limit = ", for all projects" if unlimited else ""
+        self.message = f"This needs the role {' or '.join(sorted(roles))}{limit}."
+        access = access_of(request)
+        return access is not None and access.allows(roles, unlimited=unlimited)

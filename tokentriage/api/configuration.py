@@ -1,0 +1,193 @@
+"""Projects, proxy keys, upstreams and rules."""
+
+from copy import copy
+from typing import Any
+
+from django.core.exceptions import ValidationError as ModelValidationError
+from django.db.models import QuerySet
+from drf_spectacular.utils import extend_schema, extend_schema_field
+from rest_framework import exceptions, serializers, viewsets
+
+from cache_app.models import Project, ProxyKey, Rule, Upstream
+from tokentriage.access import ADMINS, EVERYONE, granted
+from tokentriage.api.failures import Conflict
+from tokentriage.api.formats import Strict
+from tokentriage.filters import MAX_ID
+
+
+@extend_schema_field(str)
+class ProjectField(serializers.SlugRelatedField):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(
+            slug_field="slug", error_messages={"does_not_exist": "There is no project '{value}'."}, **options
+        )
+
+    def get_queryset(self) -> QuerySet[Project]:
+        return granted(self.context["request"]).projects()
+
+    def to_internal_value(self, data: Any) -> Any:
+        return super().to_internal_value(serializers.CharField().run_validation(data))
+
+
+class KeyField(serializers.PrimaryKeyRelatedField):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(pk_field=serializers.IntegerField(min_value=1, max_value=MAX_ID), **options)
+
+    def get_queryset(self) -> QuerySet[ProxyKey]:
+        return granted(self.context["request"]).keys()
+
+
+class ModelInput(Strict, serializers.ModelSerializer):
+    """Runs the model's own checks, so that the API and the admin refuse the same things."""
+
+    fixed_fields: tuple[str, ...] = ()
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        for name in self.fixed_fields:
+            if self.instance and name in attrs and attrs[name] != getattr(self.instance, name):
+                raise serializers.ValidationError({name: ["This cannot change, because rows refer to it."]})
+        model: Any = self.Meta.model
+        self.draft = copy(self.instance) if self.instance else model()
+        try:
+            self.fill(self.draft, attrs)
+            self.draft.clean()
+        except ModelValidationError as error:
+            raise serializers.ValidationError(serializers.as_serializer_error(error)) from error
+        return attrs
+
+    def fill(self, draft: Any, attrs: dict[str, Any]) -> None:
+        for name, value in attrs.items():
+            setattr(draft, name, value)
+
+
+class ConfigurationViewSet(viewsets.ModelViewSet):
+    readers = EVERYONE
+    lookup_value_regex = r"[0-9]{1,18}"
+
+
+class ProjectSerializer(ModelInput):
+    fixed_fields = ("slug",)
+
+    class Meta:
+        model = Project
+        fields = ["id", "slug", "name", "allow_provider_state", "created_at"]
+
+
+class Projects(ConfigurationViewSet):
+    shared = "writes"
+    serializer_class = ProjectSerializer
+    queryset = Project.objects.none()
+    lookup_field = "slug"
+    lookup_value_regex = r"[-\w]+"
+
+    def get_queryset(self) -> QuerySet[Project]:
+        return granted(self.request).projects()
+
+
+class KeySerializer(ModelInput):
+    fixed_fields = ("project",)
+
+    project = ProjectField()
+
+    class Meta:
+        model = ProxyKey
+        fields = ["id", "project", "name", "prefix", "created_at", "revoked_at"]
+
+
+class NewKeySerializer(KeySerializer):
+    key = serializers.CharField(read_only=True, help_text="Shown only here.")
+
+    class Meta(KeySerializer.Meta):
+        fields = [*KeySerializer.Meta.fields, "key"]
+
+    def create(self, validated_data: dict[str, Any]) -> Any:
+        self.draft.key = self.draft.issue()
+        return self.draft
+
+
+class Keys(ConfigurationViewSet):
+    queryset = ProxyKey.objects.none()
+
+    def get_queryset(self) -> QuerySet[ProxyKey]:
+        keys = granted(self.request).keys()
+        slug = self.request.query_params.get("project")
+        return keys.filter(project__slug=serializers.CharField().run_validation(slug)) if slug else keys
+
+    def get_serializer_class(self) -> type[KeySerializer]:
+        return NewKeySerializer if self.action == "create" else KeySerializer
+
+    @extend_schema(description="Revokes the key. It stays in the list, because rows name it.")
+    def destroy(self, *args: Any, **kwargs: Any) -> Any:
+        return super().destroy(*args, **kwargs)
+
+    def perform_destroy(self, instance: ProxyKey) -> None:
+        instance.revoke()
+
+
+class UpstreamSerializer(ModelInput):
+    api_key = serializers.CharField(
+        write_only=True,
+        required=False,
+        allow_blank=True,
+        max_length=8192,
+        help_text="Stored encrypted, and never shown.",
+    )
+    has_api_key = serializers.BooleanField(read_only=True)
+
+    class Meta:
+        model = Upstream
+        fields = ["id", "name", "format", "base_url", "provider", "ask_stream_usage", "api_key", "has_api_key"]
+
+    def fill(self, draft: Upstream, attrs: dict[str, Any]) -> None:
+        if "api_key" in attrs:
+            draft.set_api_key(attrs.pop("api_key"))
+            attrs["encrypted_api_key"] = draft.encrypted_api_key
+        super().fill(draft, attrs)
+
+
+class Upstreams(ConfigurationViewSet):
+    readers = ADMINS
+    shared = "all"
+    serializer_class = UpstreamSerializer
+    queryset = Upstream.objects.all()
+
+    def perform_destroy(self, instance: Upstream) -> None:
+        if instance.is_built_in:
+            raise Conflict("A built-in upstream cannot be deleted.")
+        instance.delete()
+
+
+class RuleSerializer(ModelInput):
+    project = ProjectField(required=False, allow_null=True)
+    key = KeyField(required=False, allow_null=True)
+
+    class Meta:
+        model = Rule
+        fields = "__all__"
+
+    def to_internal_value(self, data: Any) -> Any:
+        # As for `project` and `key`, null means any.
+        return super().to_internal_value(data | {name: "" for name in ("model", "tag") if data.get(name, "") is None})
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        super().validate(attrs)
+        for rule in filter(None, (self.instance, self.draft)):
+            _check_covered(self.context["request"], rule)
+        return attrs
+
+
+class Rules(ConfigurationViewSet):
+    serializer_class = RuleSerializer
+    queryset = Rule.objects.none()
+
+    def get_queryset(self) -> QuerySet[Rule]:
+        return granted(self.request).rules()
+
+    def perform_destroy(self, instance: Rule) -> None:
+        _check_covered(self.request, instance)
+        instance.delete()
+
+
+def _check_covered(request: Any, rule: Any) -> None:
+    if not granted(request).covers(rule.home_project_id):
+        raise exceptions.PermissionDenied("Your role covers only rules that name one of your projects or keys.")

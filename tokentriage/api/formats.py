@@ -1,0 +1,81 @@
+"""How the API reads bodies and writes results and lists."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any, NoReturn
+
+import msgspec
+from django.core.exceptions import ValidationError as ModelValidationError
+from django.utils.functional import Promise
+from rest_framework import exceptions, serializers
+from rest_framework.pagination import CursorPagination
+from rest_framework.parsers import BaseParser
+from rest_framework.renderers import BaseRenderer
+from rest_framework.response import Response
+
+from cache_app.providers.body import parse_json
+from cache_app.providers.errors import ProxyError
+
+
+def _refuse_bare_dollar(amount: Decimal) -> NoReturn:
+    raise TypeError("A dollar leaves only as a figure, with its basis.")
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, str | Promise):
+        return str.__str__(str(value))  # A plain str, where DRF has a subclass.
+    raise TypeError(f"{type(value).__name__} cannot be written as JSON.")
+
+
+encode_json = msgspec.json.Encoder(enc_hook=_as_text, decimal_format=_refuse_bare_dollar).encode
+
+
+class ExactJsonRenderer(BaseRenderer):
+    media_type = "application/json"
+    format = "json"
+    charset = None
+
+    def render(self, data: Any, accepted_media_type: Any = None, renderer_context: Any = None) -> bytes:
+        return b"" if data is None else encode_json(data)
+
+
+class JsonParser(BaseParser):
+    media_type = "application/json"
+
+    def parse(self, stream: Any, media_type: Any = None, parser_context: Any = None) -> Any:
+        try:
+            return parse_json(stream.read())
+        except ProxyError as error:
+            raise exceptions.ParseError(str(error)) from error
+
+
+class Pages(CursorPagination):
+    ordering = "-id"
+    page_size = 100
+    page_size_query_param = "limit"
+    max_page_size = 1000
+
+    def paginate_queryset(self, queryset: Any, request: Any, view: Any = None) -> Any:
+        try:
+            return super().paginate_queryset(queryset, request, view)
+        except (ValueError, OverflowError, ModelValidationError) as error:
+            raise exceptions.NotFound(self.invalid_cursor_message) from error
+
+    def get_paginated_response(self, data: Any) -> Response:
+        return Response({"results": data, "next": self.get_next_link()})
+
+    def get_paginated_response_schema(self, schema: dict[str, Any]) -> dict[str, Any]:
+        properties = {"results": schema, "next": {"type": "string", "nullable": True}}
+        return {"type": "object", "required": list(properties), "properties": properties}
+
+
+class Strict(serializers.Serializer):
+    """A misspelt field is an error. Ignored, it would widen a rule or a purge without a word."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        if isinstance(data, Mapping) and (unknown := sorted(set(data) - set(self.fields))):
+            known = ", ".join(name for name, field in self.fields.items() if not field.read_only)
+            raise serializers.ValidationError(
+                {name: [f"Unknown field. The fields are: {known}."] for name in unknown[:10]}
+            )
+        return super().to_internal_value(data)

@@ -1,0 +1,86 @@
+"""Requests, the figures over them, and the evidence behind the figures."""
+
+from typing import Any
+
+from django.db.models import QuerySet
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers, viewsets
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from evidence_app.models import CostState, Row
+from evidence_app.outcome import Kind, Status
+from evidence_app.periods import BEGINNING, END
+from evidence_app.presentation import row_json
+from evidence_app.receipts import receipts_for
+from evidence_app.selection import Selection
+from evidence_app.totals import totals_for
+from evidence_app.verdicts import verdicts
+from tokentriage.access import EVERYONE, SEE_DOLLARS, granted
+from tokentriage.filters import Filters
+
+
+class RowFilters(Filters):
+    status = serializers.ChoiceField([status.value for status in Status], required=False)
+    kind = serializers.ChoiceField([kind.value for kind in Kind], required=False)
+    cost_state = serializers.ChoiceField([state.value for state in CostState], required=False)
+
+    def rows(self) -> QuerySet[Row]:
+        given = {name: self.validated_data.get(name) for name in ("status", "kind", "cost_state")}
+        return self.selection.rows().filter(**{name: value for name, value in given.items() if value})
+
+
+class _PagedRowFilters(RowFilters):
+    cursor = serializers.CharField(required=False)
+    limit = serializers.IntegerField(required=False, min_value=1)
+
+
+class Requests(viewsets.GenericViewSet):
+    """One row for each proxied request, newest first."""
+
+    readers = SEE_DOLLARS
+    queryset = Row.objects.none()
+
+    def get_queryset(self) -> QuerySet[Row]:
+        return granted(self.request).limit(Row.objects.all())
+
+    @extend_schema(operation_id="requests_list", parameters=[_PagedRowFilters], responses=OpenApiTypes.OBJECT)
+    def list(self, request: Request) -> Response:
+        rows = _PagedRowFilters.read(request.query_params, granted(request)).rows().prefetch_related("project")
+        page: Any = self.paginate_queryset(rows)
+        return self.get_paginated_response([row_json(receipt) for receipt in receipts_for(page)])
+
+    @extend_schema(responses=OpenApiTypes.OBJECT)
+    def retrieve(self, request: Request, pk: str) -> Response:
+        return Response(row_json(receipts_for([self.get_object()])[0], with_charges=True))
+
+
+def period_json(selection: Selection) -> dict[str, Any]:
+    return {
+        "from": None if selection.start == BEGINNING else selection.start,
+        "until": None if selection.end == END else selection.end,
+    }
+
+
+class Stats(APIView):
+    """The five figures, side by side. No two kinds of saving may be added."""
+
+    readers = SEE_DOLLARS
+
+    @extend_schema(parameters=[Filters], responses=OpenApiTypes.OBJECT)
+    def get(self, request: Request) -> Response:
+        selection = Filters.read(request.query_params, granted(request)).selection
+        return Response({"period": period_json(selection)} | totals_for(selection).as_json())
+
+
+class Evidence(APIView):
+    """For each rule, project and kind of hit: may its savings be claimed, and why?"""
+
+    readers = EVERYONE
+
+    @extend_schema(parameters=[Filters], responses=OpenApiTypes.OBJECT)
+    def get(self, request: Request) -> Response:
+        selection = Filters.read(request.query_params, granted(request)).selection
+        return Response({"results": list(verdicts(selection)), "next": None})

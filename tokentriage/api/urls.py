@@ -1,0 +1,25 @@
+from django.urls import path, re_path
+from django.views.decorators.csrf import csrf_exempt
+from drf_spectacular.renderers import OpenApiJsonRenderer, OpenApiJsonRenderer2
+from drf_spectacular.views import SpectacularAPIView
+from rest_framework.routers import SimpleRouter
+
+from tokentriage.api import configuration, entries, ledger
+from tokentriage.api.failures import no_such_path
+
+router = SimpleRouter(trailing_slash=False)
+router.register("requests", ledger.Requests)
+router.register("projects", configuration.Projects)
+router.register("keys", configuration.Keys)
+router.register("upstreams", configuration.Upstreams)
+router.register("cache/rules", configuration.Rules)
+router.register("cache/entries", entries.Entries)
+
+urlpatterns = [
+    *router.urls,
+    path("cache/stats", ledger.Stats.as_view()),
+    path("cache/evidence", ledger.Evidence.as_view()),
+    path("cache/purge", entries.PurgeView.as_view()),
+    path("schema", SpectacularAPIView.as_view(renderer_classes=[OpenApiJsonRenderer2, OpenApiJsonRenderer])),
+    re_path("", csrf_exempt(no_such_path)),
+]

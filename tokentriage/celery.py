@@ -1,0 +1,26 @@
+"""The Celery application, for `celery -A tokentriage.celery`."""
+
+import logging.config
+import os
+import warnings
+from typing import Any
+
+from celery import Celery
+from celery.exceptions import SecurityWarning
+from celery.signals import setup_logging
+from django.conf import settings
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "tokentriage.settings")
+os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
+
+# Celery's warning about root concerns pickled tasks, and ours are JSON.
+warnings.filterwarnings("ignore", category=SecurityWarning)
+
+app = Celery("tokentriage")
+app.config_from_object("django.conf:settings", namespace="CELERY")
+app.autodiscover_tasks()
+
+
+@setup_logging.connect
+def _log_as_the_rest_does(**_: Any) -> None:
+    logging.config.dictConfig(settings.LOGGING)

@@ -1,0 +1,84 @@
+"""The `tokentriage` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import os
+from typing import Any
+
+import click
+
+from tokentriage.runtime import SetUpError
+
+
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        os.environ["DJANGO_SETTINGS_MODULE"] = "tokentriage.settings"
+        try:
+            return super().invoke(context)
+        except SetUpError as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(package_name="tokentriage")
+def main() -> None:
+    """A caching proxy for LLM APIs, with savings figures that survive an audit."""
+
+
+@main.command()
+@click.option("--host", default="127.0.0.1", help="The address to listen on.")
+@click.option("--port", default=8080, type=click.IntRange(0, 65535), help="The port to listen on.")
+@click.option("--workers", type=click.IntRange(1, 256), help="Web workers. By default, one for each core, up to four.")
+@click.option("--celery/--no-celery", default=True, help="Run Celery's worker and beat too.")
+def serve(host: str, port: int, workers: int | None, celery: bool) -> None:
+    """Start all that is needed, migrate, and serve."""
+    from tokentriage.commands.serve import run
+
+    run(host, port, workers or min(os.cpu_count() or 1, 4), with_celery=celery)
+
+
+@main.group()
+def keys() -> None:
+    """Proxy keys, which SDKs use in place of a provider's key."""
+
+
+@keys.command("create")
+@click.option("--project", default="default", help="The project's slug. It is created if need be.")
+@click.option("--name", required=True, help="What the key is for.")
+def create_key(project: str, name: str) -> None:
+    """Print a new proxy key."""
+    from tokentriage.commands.session import database
+
+    with database():
+        from tokentriage.commands import credentials
+
+        click.echo(credentials.create_key(project, name))
+
+
+@main.group()
+def tokens() -> None:
+    """Tokens for the REST API."""
+
+
+@tokens.command("create")
+@click.option("--role", required=True, type=click.Choice(["admin", "finance", "reviewer"]), help="What it may do.")
+@click.option("--project", help="Limit it to the project with this slug.")
+@click.option("--name", default="command line", help="What the token is for.")
+def create_token(role: str, project: str | None, name: str) -> None:
+    """Print a new REST API token."""
+    from tokentriage.commands.session import database
+
+    with database():
+        from tokentriage.commands import credentials
+
+        click.echo(credentials.create_token(role, project, name))
+
+
+@main.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def manage(arguments: tuple[str, ...]) -> None:
+    """Run one of Django's commands, such as changepassword or shell."""
+    from django.core.management import execute_from_command_line
+
+    from tokentriage.commands.session import database
+
+    with database(migrate=arguments[:1] not in (("makemigrations",), ("migrate",), ("showmigrations",), ("check",))):
+        execute_from_command_line(["tokentriage manage", *arguments])

@@ -1,0 +1,35 @@
+"""`keys create` and `tokens create`."""
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.db.models import Model
+
+from cache_app.models import Project, ProxyKey
+from tokentriage.models import ApiToken
+from tokentriage.runtime import SetUpError
+
+
+@transaction.atomic
+def create_key(slug: str, name: str) -> str:
+    _check(Project(slug=slug), "slug", "--project")
+    key = ProxyKey(project=Project.objects.get_or_create(slug=slug)[0], name=name)
+    _check(key, "name", "--name")
+    return key.issue()
+
+
+def create_token(role: str, slug: str | None, name: str) -> str:
+    project = Project.objects.filter(slug=slug).first()
+    if slug is not None and not project:
+        raise SetUpError(
+            f"There is no project '{slug}'. Create it with: tokentriage keys create --project {slug} --name N"
+        )
+    token = ApiToken(role=role, project=project, name=name)
+    _check(token, "name", "--name")
+    return token.issue()
+
+
+def _check(instance: Model, field: str, option: str) -> None:
+    try:
+        instance.clean_fields(exclude=[other.name for other in instance._meta.fields if other.name != field])
+    except ValidationError as error:
+        raise SetUpError(f"{option}: {' '.join(error.messages)}") from error

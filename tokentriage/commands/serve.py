@@ -1,0 +1,147 @@
+"""`serve`: starts every process, says where to go, and watches until it is told to stop."""
+
+import http.client
+import os
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from types import FrameType
+
+import redis
+from django.db import connections
+
+from tokentriage.commands.session import database
+from tokentriage.runtime import SetUpError, embedded, listener
+from tokentriage.runtime.environment import Environment
+from tokentriage.runtime.folder import DataFolder
+from tokentriage.runtime.locks import is_held, locked
+from tokentriage.runtime.supervisor import Child, Supervisor
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_START_SECONDS = 120
+
+
+def run(host: str, port: int, workers: int, *, with_celery: bool, greet: Callable[[str], None] | None = None) -> None:
+    """`greet` is called with the public address once the database is ready."""
+    folder = DataFolder(Environment.read())
+    environment = folder.environment
+    is_embedded = not (environment.database_url and environment.redis_url)
+    already_running = SetUpError(
+        f"TokenTriage is already running on the data in {folder.path}. Stop it, or set another TOKENTRIAGE_DATA_DIR."
+    )
+    if is_embedded and is_held(embedded.serving_lock(folder)):
+        raise already_running
+    for stop_signal in _STOP_SIGNALS:
+        if stop_signal is not signal.SIGHUP or signal.getsignal(stop_signal) is not signal.SIG_IGN:  # Under nohup.
+            signal.signal(stop_signal, _stop)
+    with ExitStack() as running:
+        with Supervisor(folder.run):  # Ends what a killed run left, which may still hold the port.
+            port_socket = running.enter_context(listener.listen(host, port))
+        _check_addresses(environment, port_socket)
+        if not environment.allowed_hosts:
+            is_private = listener.is_loopback(port_socket)
+            os.environ["TOKENTRIAGE_ALLOWED_HOSTS"] = listener.local_address(port_socket)[0] if is_private else "*"
+        if not (supervisor := running.enter_context(database())):
+            raise already_running
+        _check_redis(folder)
+        (greet or _greet)(environment.public_url.rstrip("/") or listener.local_url(port_socket))
+        connections.close_all()
+        if is_embedded:
+            running.enter_context(locked(embedded.serving_lock(folder)))
+
+        supervisor.start(_python(folder, "The recorder", "tokentriage.processes", "recorder", stop_seconds=30))
+        web = [_web_worker(folder, number, port_socket) for number in range(1, workers + 1)]
+        supervisor.start(*web)
+        running.callback(port_socket.close)  # First, so that new callers are refused rather than left waiting.
+        _await_ready(port_socket, web)
+        print(f"Ready on {listener.local_url(port_socket)}. Press Ctrl-C to stop.", flush=True)
+        if with_celery:
+            supervisor.start(*_celery(folder), with_previous=True)
+        while True:
+            time.sleep(0.1)
+            supervisor.restart_the_dead()
+
+
+def _stop(number: int, frame: FrameType | None) -> None:
+    for stop_signal in _STOP_SIGNALS:
+        signal.signal(stop_signal, signal.SIG_IGN)
+    with suppress(OSError):
+        print("Stopping.", file=sys.stderr, flush=True)
+    raise SystemExit(0)
+
+
+def _greet(address: str) -> None:
+    from tokentriage.commands.welcome import welcome  # Its models need Django set up.
+
+    print(welcome(address), flush=True)
+
+
+def _check_addresses(environment: Environment, port_socket: socket.socket) -> None:
+    for name, url in (("OPENAI", environment.openai_base_url), ("ANTHROPIC", environment.anthropic_base_url)):
+        if listener.leads_to(url, port_socket):
+            raise SetUpError(
+                f"TOKENTRIAGE_{name}_BASE_URL points back at this proxy, so requests would go round in a loop. "
+                f"Set it to the provider's address, or unset it. Clients are pointed at the proxy with {name}_BASE_URL."
+            )
+
+
+def _check_redis(folder: DataFolder) -> None:
+    try:
+        embedded.ping_redis(folder.redis_url)
+    except (redis.RedisError, ValueError, TypeError) as error:
+        raise SetUpError(
+            f"Redis cannot be used: {error}\nCheck TOKENTRIAGE_REDIS_URL, or unset it to run an embedded Redis."
+        ) from error
+
+
+def _python(
+    folder: DataFolder, name: str, module: str, *arguments: str, stop_seconds: float = 10, fd: int | None = None
+) -> Child:
+    options = {
+        # `python -m` looks in the working folder first, so it is the one that holds this very package.
+        "cwd": Path(__file__).parents[2],
+        "env": os.environ | folder.environment.absolute_folders(),
+        "pass_fds": [] if fd is None else [fd],
+    }
+    return Child(name, [sys.executable, "-m", module, *arguments], options, stop_seconds=stop_seconds)
+
+
+def _web_worker(folder: DataFolder, number: int, port_socket: socket.socket) -> Child:
+    fd, stop_seconds = port_socket.fileno(), folder.environment.shutdown_seconds + 10
+    return _python(
+        folder, f"Web worker {number}", "tokentriage.processes", "web", str(fd), stop_seconds=stop_seconds, fd=fd
+    )
+
+
+def _celery(folder: DataFolder) -> list[Child]:
+    application = ("celery", "--app=tokentriage.celery", "--quiet")
+    worker = (
+        "worker",
+        "--pool=threads",
+        "--concurrency=2",
+        "--without-gossip",
+        "--without-mingle",
+        "--without-heartbeat",
+    )
+    return [
+        _python(folder, "Celery's worker", *application, *worker, stop_seconds=5),
+        _python(folder, "Celery's beat", *application, "beat", stop_seconds=5),
+    ]
+
+
+def _await_ready(port_socket: socket.socket, web: list[Child]) -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    while all(child.is_running for child in web) and time.monotonic() < deadline:
+        with (
+            closing(http.client.HTTPConnection(*listener.local_address(port_socket), timeout=1)) as probe,
+            suppress(OSError),
+        ):
+            probe.request("GET", "/healthz")
+            if probe.getresponse().status == 200:
+                return
+        time.sleep(0.05)
+    raise SetUpError("A web worker did not start. The lines above say why.")

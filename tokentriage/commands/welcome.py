@@ -1,0 +1,19 @@
+"""What `serve` prints when it starts."""
+
+from cache_app.models import Upstream
+from tokentriage import installation
+from tokentriage.dashboard.accounts import set_up_path
+
+
+def welcome(address: str) -> str:
+    lines = ["", f"  Dashboard        {address}/tt/"]
+    if path := set_up_path():
+        lines.append(f"  Create the admin {address}{path}")
+    lines += [f"  OpenAI SDK       base_url={address}/v1", f"  Anthropic SDK    base_url={address}"]
+    if key := installation.first_key():
+        lines += [
+            f"  Proxy key        {key}",
+            "                   It is in the project 'default', and is not shown again.",
+        ]
+    problems = [problem for upstream in Upstream.objects.all() if (problem := upstream.target().problem)]
+    return "\n".join([*lines, "", *(f"Note: {problem}" for problem in problems)])

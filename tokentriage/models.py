@@ -1,0 +1,40 @@
+"""Who may use the pages and the API, in which role."""
+
+from django.conf import settings
+from django.db import models
+
+from cache_app.models import Credential, Project
+
+
+class Role(models.TextChoices):
+    ADMIN = "admin"
+    FINANCE = "finance"
+    REVIEWER = "reviewer"
+
+
+class ApiToken(Credential):
+    secret_prefix = "ttapi_"
+
+    role = models.CharField(max_length=16, choices=Role.choices)
+    project = models.ForeignKey(
+        Project, models.PROTECT, null=True, blank=True, related_name="+", help_text="Left blank, every project."
+    )
+
+    class Meta:
+        ordering = ["-id"]
+        verbose_name = "API token"
+
+
+class Membership(models.Model):
+    """A superuser needs none, and is an administrator of everything."""
+
+    user = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE, related_name="membership")
+    role = models.CharField(max_length=16, choices=Role.choices)
+    all_projects = models.BooleanField(default=True, help_text="Turn this off to limit the role to the projects below.")
+    projects = models.ManyToManyField(Project, blank=True, related_name="+")
+
+    class Meta:
+        verbose_name = "role"
+
+    def __str__(self) -> str:
+        return f"{self.user} as {self.role}"

@@ -1,0 +1,1 @@
+"""The request path. `pipeline` tells the whole story."""

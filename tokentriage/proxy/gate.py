@@ -1,0 +1,90 @@
+"""What comes before a request has a row: is the path ours, and who is calling?"""
+
+from typing import NamedTuple
+
+from cache_app.batching import UnavailableError
+from cache_app.directory import Caller
+from cache_app.providers import DIALECTS
+from cache_app.providers.dialect import Api, Dialect
+from cache_app.providers.errors import ProxyError
+from cache_app.secrets import KEY_PREFIX, digest
+from tokentriage.proxy.client import Client
+from tokentriage.proxy.worker import Worker
+
+_KEY_PREFIX = KEY_PREFIX.encode()
+
+
+class Route(NamedTuple):
+    upstream: str
+    dialect: Dialect
+    api: Api
+
+
+def route(worker: Worker, client: Client) -> Route:
+    path, upstream = client.scope["path"], ""
+    if b"via" in client.headers and worker.via.encode() in client.headers[b"via"]:
+        message = "The upstream's address points back at this proxy. Set its base URL to the provider's address."
+        raise ProxyError(508, "upstream_loop", message)
+    if path.startswith("/u/"):
+        upstream, slash, rest = path[3:].partition("/")
+        path = slash + rest
+    if not (dialect := DIALECTS.get(path)):
+        raise ProxyError(404, "not_proxied", _not_proxied(path))
+    if client.scope["method"] != dialect.method:
+        message = f"{client.scope['method']} {path} is not proxied. Use {dialect.method}."
+        raise ProxyError(404, "not_proxied", message)
+    if worker.journal.is_full:
+        message = f"TokenTriage cannot record requests ({worker.journal.failure}). Free space in its data folder."
+        raise ProxyError(503, "journal_full", message, retry=True)
+    api = dialect.api or api_of(client)
+    return Route(upstream or api.value, dialect, api)
+
+
+def api_of(client: Client) -> Api:
+    is_anthropic = b"anthropic-version" in client.headers or "/v1/messages" in client.scope["path"]
+    return Api.ANTHROPIC if is_anthropic and not _is_openai_path(client.scope["path"]) else Api.OPENAI
+
+
+def _is_openai_path(path: str) -> bool:
+    return any(path.endswith(dialect.path) for dialect in DIALECTS.values() if dialect.api is Api.OPENAI)
+
+
+def _not_proxied(path: str) -> str:
+    if f"/v1{path}" in DIALECTS:
+        return f"{path} is not proxied. The base URL needs /v1 at its end."
+    if path.removeprefix("/v1") in DIALECTS:
+        return f"{path} is not proxied. This SDK adds /v1 itself, so leave it off the base URL."
+    return f"{path[:200]} is not proxied, as the provider's account is shared. These are: {', '.join(DIALECTS)}."
+
+
+def known_caller(worker: Worker, client: Client) -> Caller | None:
+    return worker.config.directory.callers.get(digest(_presented_key(client.headers)))
+
+
+async def new_caller(worker: Worker, client: Client) -> Caller:
+    """A key made a moment ago works at once."""
+    if not _presented_key(client.headers).startswith(_KEY_PREFIX):
+        message = (
+            f"Send a TokenTriage proxy key ({KEY_PREFIX}…) as 'Authorization: Bearer' or 'x-api-key'. "
+            "'tokentriage keys create --project default --name NAME' makes one."
+        )
+        raise ProxyError(401, "invalid_api_key", message)
+    await refresh(worker)
+    if caller := known_caller(worker, client):
+        return caller
+    raise ProxyError(401, "invalid_api_key", "This proxy key is unknown or has been revoked.")
+
+
+async def refresh(worker: Worker) -> None:
+    try:
+        await worker.config.ask(None)
+    except UnavailableError:
+        message = "This key or upstream is not known here, and the database cannot be reached to check it."
+        raise ProxyError(503, "database_unavailable", message, retry=True) from None
+
+
+def _presented_key(headers: dict[bytes, bytes]) -> bytes:
+    bearer = headers.get(b"authorization", b"")
+    if bearer[:7].lower() == b"bearer " and (key := bearer[7:].lstrip()).startswith(_KEY_PREFIX):
+        return key
+    return headers.get(b"x-api-key", b"")

@@ -1,0 +1,62 @@
+"""Which headers go to the upstream, and which the proxy adds to a reply."""
+
+import time
+from functools import lru_cache
+
+from cache_app.exact.entry import Entry
+from cache_app.fingerprint import KEY_HEADERS
+from cache_app.providers.errors import ProxyError
+from cache_app.providers.upstream import Headers
+from evidence_app.figures import replay_basis
+from evidence_app.ids import as_text
+from evidence_app.outcome import Outcome
+from pricing_app.cards import PriceList
+from pricing_app.cost import Priced, price
+from pricing_app.money import digits
+from pricing_app.usage import Usage
+from tokentriage.proxy.client import JSON
+
+# A header that we do not know could change the answer or the account that pays, so only these are forwarded.
+_FORWARDED = {
+    name: name.decode()
+    for name in (
+        *KEY_HEADERS,
+        *(b"accept", b"user-agent", b"traceparent", b"tracestate", b"x-client-request-id", b"http-referer", b"x-title"),
+    )
+}
+
+
+def upstream_headers(received: dict[bytes, bytes], via: str) -> dict[str, str]:
+    headers = {_FORWARDED[name]: received[name].decode("latin-1") for name in _FORWARDED.keys() & received.keys()}
+    headers["content-type"] = "application/json"
+    headers["via"] = f"{received[b'via'].decode('latin-1')}, {via}" if b"via" in received else via
+    return headers
+
+
+def cache_headers(outcome: Outcome, matched: Entry | None) -> Headers:
+    headers = [(b"x-tt-request-id", as_text(outcome.id).encode()), (b"x-tt-cache-status", outcome.status.encode())]
+    if outcome.reason:
+        headers.append((b"x-tt-cache-reason", outcome.reason.encode()))
+    if outcome.kind:
+        age = max(time.time() - matched.created_at, 0) if matched else 0
+        headers += [
+            (b"x-tt-cache-kind", outcome.kind.encode()),
+            (b"x-tt-cache-similarity", b"1.0000"),
+            (b"age", b"%d" % age),
+        ]
+    return headers
+
+
+@lru_cache(maxsize=4096)
+def saving_headers(usage: Usage, prices: PriceList) -> tuple[tuple[bytes, bytes], ...]:
+    cost = price(usage, prices)
+    if not isinstance(cost, Priced):
+        return ()
+    return (b"x-tt-saved-usd", digits(cost.usd).encode()), (b"x-tt-saved-basis", replay_basis(prices.name).encode())
+
+
+def error_headers(error: ProxyError) -> Headers:
+    headers = [JSON, (b"x-should-retry", b"true" if error.retry else b"false")]
+    if error.retry_after:
+        headers.append((b"retry-after", b"%d" % error.retry_after))
+    return headers

@@ -1,0 +1,38 @@
+"""`/healthz` says that the process answers; `/readyz` lists the state of each part."""
+
+import time
+from contextlib import suppress
+
+from django.conf import settings
+
+from cache_app.batching import UnavailableError
+from evidence_app import journal
+from tokentriage.proxy.client import Client
+from tokentriage.proxy.worker import Worker
+
+_BEHIND_SECONDS = 5
+
+
+async def alive(worker: Worker, client: Client) -> None:
+    await client.reply_json(200, {"status": "ok"})
+
+
+async def ready(worker: Worker, client: Client) -> None:
+    """Without Postgres or Redis, requests are still served, so only a journal that is full makes it a 503."""
+    redis = None
+    with suppress(UnavailableError):
+        redis = await worker.redis.ask((b"PING",))
+    waiting = journal.oldest_start(settings.DATA_FOLDER.journal)
+    parts = {
+        "postgres": "ready" if worker.config.available else "unavailable",
+        "redis": "ready" if redis else "unavailable",
+        "journal": f"failing: {worker.journal.failure}" if worker.journal.failure else "ready",
+        "recorder": "behind" if waiting and time.time() - waiting > _BEHIND_SECONDS else "ready",
+        "embedder": "off",
+    }
+    is_whole = all(state in ("ready", "off", "loading") for state in parts.values())
+    status = "unavailable" if worker.journal.is_full else "ready" if is_whole else "degraded"
+    await client.reply_json(503 if worker.journal.is_full else 200, {"status": status, **parts})
+
+
+PROBES = {"/healthz": alive, "/readyz": ready}

@@ -1,0 +1,145 @@
+"""The whole story of an authenticated request: read, choose a rule, look up, replay or forward, leave one row."""
+
+import logging
+
+from cache_app.exact.entry import Entry
+from cache_app.exact.tier import Lookup
+from cache_app.fingerprint import context_of, fingerprint
+from cache_app.policy import ExactMode
+from cache_app.providers.body import parse_request
+from cache_app.providers.errors import ProxyError
+from cache_app.providers.needs import Needs
+from cache_app.providers.upstream import Target
+from evidence_app.ids import as_text
+from evidence_app.outcome import Kind, Status, UsageSource
+from tokentriage.proxy import gate, settlement
+from tokentriage.proxy.client import client_left
+from tokentriage.proxy.controls import read_controls
+from tokentriage.proxy.headers import error_headers, saving_headers
+from tokentriage.proxy.relay import forward
+from tokentriage.proxy.visit import Visit
+
+logger = logging.getLogger(__name__)
+
+
+async def run(visit: Visit) -> None:
+    try:
+        await _answer(visit)
+    except ProxyError as error:
+        await _refuse(visit, error)
+    except Exception:
+        logger.exception("Request %s failed", as_text(visit.outcome.id))
+        await _refuse(visit, ProxyError(500, "internal_error", "TokenTriage failed; its log says why.", retry=True))
+    finally:
+        if not visit.is_recorded:  # Cancelled at the deadline of a shutdown.
+            visit.outcome.error = "shut_down"
+            visit.record()
+        if visit.lookup:
+            visit.worker.exact.release(visit.lookup)
+
+
+async def _answer(visit: Visit) -> None:
+    worker, outcome = visit.worker, visit.outcome
+    await _read(visit)
+    visit.target = worker.config.directory.targets.get(visit.route.upstream) or await _new_target(visit)
+    if visit.target.problem:
+        raise ProxyError(503, "upstream_not_configured", visit.target.problem)
+
+    needs = visit.dialect.needs(visit.request)
+    if needs.handles or needs.state:
+        await worker.ownership.check(visit.caller, needs)
+
+    outcome.reason = _reason_to_bypass(visit, needs)
+    if not outcome.reason and (entry := await _consult_exact_tier(visit)):
+        visit.match(Status.HIT, Kind.EXACT, entry)
+        await _replay(visit, entry)
+    else:
+        await forward(visit)
+
+
+async def _read(visit: Visit) -> None:
+    outcome, caller = visit.outcome, visit.caller
+    visit.controls = controls = read_controls(visit.client.headers)
+    outcome.namespace, outcome.tags = controls.namespace, controls.tags
+    visit.body = await visit.client.read_body(visit.worker.max_body_bytes)
+    visit.request = parse_request(visit.body) if visit.dialect.method == "POST" else {}
+    outcome.model = visit.request.get("model") or ""
+    outcome.stream = visit.request.get("stream") is True
+    directory = visit.worker.config.directory
+    visit.policy = directory.policy_for(caller.project_id, caller.key_id, outcome.model, controls.tags)
+    outcome.rule_id = visit.policy.rule_id
+
+
+async def _new_target(visit: Visit) -> Target:
+    await gate.refresh(visit.worker)
+    if target := visit.worker.config.directory.targets.get(visit.route.upstream):
+        return target
+    message = f"There is no upstream '{visit.outcome.upstream}'. An administrator can add it, under Upstreams."
+    raise ProxyError(404, "unknown_upstream", message)
+
+
+def _reason_to_bypass(visit: Visit, needs: Needs) -> str:
+    if not visit.dialect.reader:
+        return "passed_through"
+    if visit.controls.no_store:
+        return "no_store"
+    if needs.bypass:
+        return needs.bypass
+    return "exact_off" if visit.policy.exact is ExactMode.OFF else ""
+
+
+async def _consult_exact_tier(visit: Visit) -> Entry | None:
+    """The entry to serve, if there is one. In shadow there never is, and the row says what would have happened."""
+    exact, outcome, controls = visit.worker.exact, visit.outcome, visit.controls
+    context = context_of(
+        scope=visit.policy.scope,
+        project_id=outcome.project_id,
+        key_id=outcome.key_id,
+        namespace=controls.namespace,
+        upstream=visit.target.identity,
+        path=visit.dialect.path,
+        query=visit.client.scope["query_string"],
+        headers=visit.client.headers,
+    )
+    key = fingerprint(context, visit.dialect, visit.request)
+    visit.lookup = lookup = Lookup(outcome.id, key, controls.max_age_seconds, visit.client)
+    outcome.status = Status.MISS
+    if controls.no_cache:
+        outcome.reason = "no_cache"
+        await exact.skip(lookup)
+        return None
+
+    await exact.look(lookup)
+    if visit.policy.exact is ExactMode.SHADOW:
+        settlement.note_would_hit(visit, lookup)
+    elif lookup.leader:
+        await exact.follow(lookup)
+        if visit.client.has_left():
+            raise client_left()
+    if lookup.too_old and not outcome.kind:
+        outcome.reason = "max_age"
+    return lookup.entry if visit.policy.exact is ExactMode.SERVE else None
+
+
+async def _replay(visit: Visit, entry: Entry) -> None:
+    outcome = visit.outcome
+    outcome.usage_source, outcome.http_status = UsageSource.REPLAY, 200
+    visit.record()
+    headers = visit.headers()
+    headers.append((b"content-type", entry.content_type))
+    if outcome.source_usage:
+        headers += saving_headers(outcome.source_usage, visit.prices)
+    await visit.client.reply(200, headers, entry.body)
+
+
+async def _refuse(visit: Visit, error: ProxyError) -> None:
+    outcome = visit.outcome
+    if outcome.status is Status.BYPASS:
+        outcome.reason = outcome.reason or error.code
+    if not visit.is_recorded:
+        settlement.drop_unpaid_would_hit(visit)
+        outcome.error, outcome.http_status = error.code, outcome.http_status or error.status
+        visit.record()
+    if not visit.client.has_started:
+        body = error.body(visit.route.api, as_text(outcome.id))
+        await visit.client.reply(error.status, error_headers(error) + visit.headers(), body)

@@ -1,0 +1,155 @@
+"""Forwards a request and relays the reply, plain or streamed."""
+
+import asyncio
+from contextlib import suppress
+
+from aiohttp import ClientResponse
+
+from cache_app.providers.dialect import Flaw, Reader, Reply
+from cache_app.providers.errors import ProxyError
+from cache_app.providers.sse import EventSplitter, data_of
+from cache_app.providers.upstream import MAX_REPLY_BYTES, NETWORK_ERRORS, UNREACHABLE, relayed_headers, too_large
+from evidence_app.outcome import UsageSource
+from pricing_app.usage import Tariff
+from tokentriage.proxy import settlement
+from tokentriage.proxy.client import CLIENT_LEFT
+from tokentriage.proxy.headers import upstream_headers
+from tokentriage.proxy.visit import Visit
+
+# A gateway in front of the provider sends these when it gives up, and the model may have run all the same.
+_MAY_BE_BILLED = (502, 504, 524)
+_TRAILER_SECONDS = 1
+"""How long a stream's last event waits for the connection's end, and anything that comes before it."""
+_NOT_READ = Reply(flaw=Flaw.ERROR)
+
+
+async def forward(visit: Visit) -> None:
+    outcome, target = visit.outcome, visit.target
+    response = await _open(visit)
+    try:
+        if not 200 <= response.status <= 599:
+            raise ProxyError(502, "upstream_broke_off", f"The upstream '{target.name}' sent status {response.status}.")
+        if response.status >= 300:
+            outcome.error = Flaw.ERROR
+            if response.status not in _MAY_BE_BILLED:
+                outcome.usage_source = UsageSource.NONE
+                settlement.drop_unpaid_would_hit(visit)
+        request_id = response.headers.get("x-request-id") or response.headers.get("request-id") or ""
+        outcome.provider_request_id = request_id[:128] if request_id.isprintable() else ""
+        content_type = response.headers.get("content-type", "application/json").encode(errors="replace")
+        reader = None
+        if visit.dialect.reader and response.status < 300:
+            reader = visit.dialect.reader(
+                visit.request, Tariff(target.name, target.provider, outcome.model, outcome.model)
+            )
+        if reader and (b"event-stream" in content_type or (outcome.stream and b"json" not in content_type)):
+            reply, body = await _Stream(visit, response, reader, content_type).relay()
+        else:
+            reply, body = await _relay_whole(visit, response, reader, content_type)
+    finally:
+        response.release()  # Closes the connection unless the reply was read to its end.
+    if visit.lookup and visit.lookup.leader:
+        await settlement.await_leader(visit, visit.lookup, reply, body, content_type)
+
+
+async def _open(visit: Visit) -> ClientResponse:
+    target, dialect, client = visit.target, visit.dialect, visit.client
+    headers = upstream_headers(client.headers, visit.worker.via) | target.credential_header(target.credential)
+    body = dialect.asking_for_usage(visit.body, visit.request) if target.ask_stream_usage else visit.body
+    url = target.url(dialect.path, client.scope["query_string"].decode("latin-1"))
+    if dialect.reader:
+        visit.outcome.usage_source = UsageSource.MISSING
+    try:
+        return await visit.worker.upstreams.open(target, dialect.method, url, headers, body)
+    except ProxyError as error:
+        if error.code == UNREACHABLE:
+            visit.outcome.usage_source = UsageSource.NONE
+        raise
+
+
+async def _relay_whole(
+    visit: Visit, response: ClientResponse, reader: Reader | None, content_type: bytes
+) -> tuple[Reply, bytes]:
+    """Runs to its end even if the client has left: the call is billed anyway, and a retry can then hit."""
+    body = await visit.worker.upstreams.read_all(visit.target, response)
+    reply = _NOT_READ
+    if reader:
+        reader.read_body(body)
+        reply = reader.reply()
+    visit.outcome.http_status = response.status
+    if visit.client.is_known_to_have_left():
+        visit.outcome.error = CLIENT_LEFT
+    await settlement.settle(visit, reply, body, content_type)
+    headers = relayed_headers(response) + visit.headers()
+    if reply.usage and reply.usage.tokens.cache_read:
+        headers.append((b"x-tt-provider-cached-tokens", b"%d" % reply.usage.tokens.cache_read))
+    await visit.client.reply(response.status, headers, body)
+    return reply, body
+
+
+class _Stream:
+    def __init__(self, visit: Visit, response: ClientResponse, reader: Reader, content_type: bytes) -> None:
+        self._visit, self._response, self._reader, self._content_type = visit, response, reader, content_type
+        self._splitter = EventSplitter()
+        self._kept: list[bytes] = []
+        self._room = visit.worker.max_entry_bytes if visit.lookup else 0
+
+    async def relay(self) -> tuple[Reply, bytes]:
+        visit, client, response = self._visit, self._visit.client, self._response
+        visit.outcome.http_status = response.status
+        await client.start(response.status, relayed_headers(response) + visit.headers())
+        if not response.content.is_eof():
+            # Closing the upstream's connection is what stops it generating, and billing.
+            client.watch().add_done_callback(self._hang_up)
+        try:
+            ending = await self._relay_until_last_event()
+        except (ProxyError, *NETWORK_ERRORS) as cause:
+            error = cause if isinstance(cause, ProxyError) else visit.worker.upstreams.failure(visit.target, cause)
+            visit.outcome.error = CLIENT_LEFT if client.is_known_to_have_left() else error.code
+            # The SDKs take a stream that just ends for a whole answer.
+            ending = error.event(visit.route.api, typed_events=visit.dialect.name != "chat")
+        reply = self._reader.reply()
+        if self._room < 0 and not reply.flaw:
+            reply = Reply(reply.usage, Flaw.TOO_LARGE, reply.issued)
+        body = b"".join(self._kept)
+        await settlement.settle(visit, reply, body, self._content_type)
+        await client.end(ending)
+        return reply, body
+
+    def _hang_up(self, _: object) -> None:
+        if not self._visit.is_recorded:
+            self._response.close()
+
+    async def _relay_until_last_event(self) -> bytes:
+        """Returns the ending unsent: a client stops reading at the last event, so the row and entry come first."""
+        content = self._response.content
+        while chunk := await content.readany():
+            piece = self._take(self._splitter.feed(chunk))
+            if self._reader.ended:
+                return piece + await self._trailer()
+            if self._splitter.pending_bytes > MAX_REPLY_BYTES:
+                raise too_large(self._visit.target)
+            if piece:
+                await self._visit.client.write(piece)
+        return self._take([self._splitter.rest()])
+
+    async def _trailer(self) -> bytes:
+        content, pieces = self._response.content, []
+        if not content.at_eof():
+            with suppress(*NETWORK_ERRORS):
+                async with asyncio.timeout(_TRAILER_SECONDS):
+                    while chunk := await content.readany():
+                        pieces.append(self._take(self._splitter.feed(chunk)))
+        if self._splitter.pending_bytes:
+            pieces.append(self._take([self._splitter.rest()]))
+        return b"".join(pieces)
+
+    def _take(self, events: list[bytes]) -> bytes:
+        read = self._reader.read_event
+        piece = b"".join([event for event in events if not (data := data_of(event)) or read(data)])
+        self._room -= len(piece)
+        if self._room >= 0:
+            self._kept.append(piece)
+        else:
+            self._kept.clear()
+        return piece

@@ -1,0 +1,118 @@
+"""What a forwarded call leaves behind before its last byte goes out: a row, perhaps an entry, perhaps issued ids."""
+
+import time
+
+import msgspec
+
+from cache_app.exact.entry import Entry, pack
+from cache_app.exact.tier import Lookup
+from cache_app.ownership import Issued
+from cache_app.providers.dialect import Flaw, Reply
+from evidence_app.journal import Record, frame
+from evidence_app.outcome import Kind, Status, UsageSource
+from tokentriage.proxy.visit import Visit
+
+# Another try may well succeed after these, so a waiting request takes over. Otherwise each makes its own call.
+_PASSING = (Flaw.ERROR, Flaw.UNFINISHED, Flaw.UNREADABLE, "purged")
+
+
+class _Nobody:
+    """Stands in for the client once its reply has gone."""
+
+    def is_listening(self) -> bool:
+        return True
+
+    def has_left(self) -> bool:
+        return False
+
+
+async def settle(visit: Visit, reply: Reply, body: bytes, content_type: bytes) -> None:
+    outcome, lookup = visit.outcome, visit.lookup
+    if reply.usage:
+        outcome.usage_source, outcome.usage = UsageSource.PROVIDER, visit.prices.timed(reply.usage, visit.started_at)
+    if visit.dialect.reader and (reply.flaw is Flaw.ERROR or (reply.flaw is Flaw.UNFINISHED and not reply.usage)):
+        outcome.error = outcome.error or reply.flaw
+    if lookup and lookup.leader:
+        await visit.worker.exact.look(lookup)
+        note_would_hit(visit, lookup)
+    if reply.issued:
+        issued = Issued(outcome.project_id, visit.started_at, reply.issued)
+        visit.worker.journal.append(frame(Record.ISSUED, msgspec.msgpack.encode(issued)))
+        await visit.worker.ownership.note(issued)
+    await _record_and_store(visit, reply, body, content_type)
+
+
+def note_would_hit(visit: Visit, lookup: Lookup) -> None:
+    """In shadow, mark the row with what serving would have done, as far as that is known yet."""
+    if lookup.entry:
+        visit.match(Status.WOULD_HIT, Kind.EXACT, lookup.entry)
+    elif lookup.leader:
+        outcome = visit.outcome
+        outcome.status, outcome.kind, outcome.source_request = Status.WOULD_HIT, Kind.EXACT, lookup.leader
+    elif visit.outcome.kind:
+        visit.unmatch("leader_not_stored")
+
+
+def drop_unpaid_would_hit(visit: Visit) -> None:
+    """A call that the provider did not bill would have saved nothing, and its retry will be counted."""
+    if visit.outcome.status is Status.WOULD_HIT and visit.outcome.usage_source is UsageSource.NONE:
+        visit.unmatch("forward_failed")
+        visit.lookup = None
+
+
+async def await_leader(visit: Visit, lookup: Lookup, reply: Reply, body: bytes, content_type: bytes) -> None:
+    """A shadow duplicate outran the call that it would have waited for. Its row is revised when that call ends."""
+    lookup.audience = _Nobody()
+    await visit.worker.exact.follow(lookup)
+    note_would_hit(visit, lookup)
+    await _record_and_store(visit, reply, body, content_type)
+
+
+async def _record_and_store(visit: Visit, reply: Reply, body: bytes, content_type: bytes) -> None:
+    outcome, lookup, worker = visit.outcome, visit.lookup, visit.worker
+    if not lookup or lookup.entry or lookup.leader:
+        visit.record()
+        return
+    entry = _entry(visit, lookup, body, content_type)
+    outcome.not_stored = _reason_not_to_store(visit, reply, entry)
+    if outcome.not_stored:
+        visit.record()
+        worker.exact.release(lookup, unshared=outcome.not_stored not in _PASSING)
+    else:
+        packed = pack(entry)
+        visit.record(b"" if worker.journal.failure else frame(Record.ENTRY, packed))
+        await worker.exact.store(lookup, entry, packed)
+
+
+def _entry(visit: Visit, lookup: Lookup, body: bytes, content_type: bytes) -> Entry:
+    outcome, asked, now = visit.outcome, visit.controls.ttl_seconds, time.time()
+    ttl_seconds = visit.policy.ttl_seconds if asked is None else min(asked, visit.policy.ttl_seconds)
+    return Entry(
+        id=outcome.id,
+        fingerprint=lookup.fingerprint,
+        project_id=outcome.project_id,
+        key_id=outcome.key_id,
+        endpoint=outcome.endpoint,
+        model=outcome.model,
+        namespace=outcome.namespace,
+        tags=outcome.tags,
+        last_purge=lookup.last_purge,
+        created_at=now,
+        expires_at=now + ttl_seconds,
+        duration_ms=outcome.duration_ms or visit.elapsed_ms(),
+        usage=outcome.usage,
+        content_type=content_type,
+        body=body,
+    )
+
+
+def _reason_not_to_store(visit: Visit, reply: Reply, entry: Entry) -> str:
+    if reply.flaw:
+        return reply.flaw
+    if visit.outcome.http_status != 200:
+        return Flaw.UNFINISHED
+    if len(entry.body) > visit.worker.max_entry_bytes:
+        return Flaw.TOO_LARGE
+    if visit.controls.ttl_seconds == 0:
+        return "zero_ttl"
+    return "purged" if visit.worker.exact.is_purged(entry) else ""

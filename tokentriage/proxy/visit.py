@@ -1,0 +1,74 @@
+"""One authenticated request on its way through the pipeline, and the row that it will leave."""
+
+import time
+
+import msgspec
+
+from cache_app.directory import Caller
+from cache_app.exact.entry import Entry
+from cache_app.exact.tier import Lookup
+from cache_app.policy import DEFAULTS
+from cache_app.providers.dialect import Json
+from cache_app.providers.upstream import Headers, Target
+from evidence_app.ids import new_id
+from evidence_app.journal import Record, frame
+from evidence_app.outcome import Kind, Outcome, Status
+from tokentriage.proxy.client import Client
+from tokentriage.proxy.controls import NO_CONTROLS
+from tokentriage.proxy.gate import Route
+from tokentriage.proxy.headers import cache_headers
+from tokentriage.proxy.worker import Worker
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Visit:
+    target: Target
+    body: bytes
+    request: Json
+
+    def __init__(self, worker: Worker, client: Client, route: Route, caller: Caller) -> None:
+        self.worker, self.client, self.route, self.caller = worker, client, route, caller
+        self.dialect = route.dialect
+        self.started_at = time.time()
+        self.prices = worker.config.prices
+        self.controls = NO_CONTROLS
+        self.policy = DEFAULTS
+        self.lookup: Lookup | None = None
+        """None for a request that bypasses the cache."""
+        self.matched: Entry | None = None
+        self.is_recorded = False
+        self.outcome = Outcome(
+            new_id(self.started_at),
+            caller.project_id,
+            caller.key_id,
+            self.prices.snapshot_id,
+            route.dialect.name,
+            route.upstream[:64] if route.upstream.isprintable() else "",
+        )
+
+    def match(self, status: Status, kind: Kind, entry: Entry) -> None:
+        outcome, self.matched = self.outcome, entry
+        outcome.status, outcome.kind, outcome.reason = status, kind, ""
+        outcome.source_request, outcome.source_duration_ms = entry.id, entry.duration_ms
+        outcome.source_usage = entry.usage and self.prices.timed(entry.usage, self.started_at)
+
+    def unmatch(self, reason: str) -> None:
+        outcome, self.matched = self.outcome, None
+        outcome.status, outcome.kind, outcome.reason = Status.MISS, None, reason
+        outcome.source_request, outcome.source_duration_ms, outcome.source_usage = None, 0, None
+
+    def headers(self) -> Headers:
+        return cache_headers(self.outcome, self.matched)
+
+    def elapsed_ms(self) -> int:
+        return max(round((time.time() - self.started_at) * 1000), 0)
+
+    def record(self, other_frames: bytes = b"") -> None:
+        """Put the row in the journal. Doing so again revises it."""
+        if self.is_recorded:
+            self.outcome.revision += 1
+        else:
+            self.outcome.duration_ms = self.elapsed_ms()
+            self.is_recorded = True
+        self.worker.journal.append(frame(Record.OUTCOME, _encode(self.outcome)) + other_frames)

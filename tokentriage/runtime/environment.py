@@ -1,0 +1,133 @@
+"""The one place where the environment is read. Each field is a variable, and its `doc` is the reference text."""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import platformdirs
+
+from cache_app.providers.addresses import address_problem, credential_problem
+from tokentriage.runtime import SetUpError
+
+_MIN_SECRET_LENGTH = 16
+
+
+def _checked(problem_with: Callable[[str], str]) -> Callable[[str], str]:
+    def read(text: str) -> str:
+        if problem := problem_with(text):
+            raise ValueError(problem)
+        return text
+
+    return read
+
+
+def _url(*schemes: str) -> Callable[[str], str]:
+    def problem(text: str) -> str:
+        return "" if urlsplit(text).scheme in schemes else f"It must start with {':// or '.join(schemes)}://."
+
+    return _checked(problem)
+
+
+def _positive(text: str) -> float:
+    if not text.replace(".", "", 1).isdecimal() or not 0 < float(text) < math.inf:
+        raise ValueError("It must be a number above zero.")
+    return float(text)
+
+
+def _secret_problem(text: str) -> str:
+    return "" if len(text) >= _MIN_SECRET_LENGTH else f"It must be at least {_MIN_SECRET_LENGTH} characters long."
+
+
+def _folder(text: str) -> Path:
+    return Path(text).expanduser().resolve()
+
+
+def _variable(default: Any, doc: str, read: Callable[[str], Any] = str, name: str = "") -> Any:
+    return field(default=default, metadata={"doc": doc, "read": read, "name": name})
+
+
+def _default_cache_dir() -> Path:
+    # Postgres does not run as root, and no other user can reach root's home.
+    return Path("/var/cache/tokentriage") if os.geteuid() == 0 else platformdirs.user_cache_path("tokentriage")
+
+
+@dataclass(frozen=True, repr=False)
+class Environment:
+    data_dir: Path = _variable(
+        platformdirs.user_data_path("tokentriage"),
+        "All state, secrets included. Other users cannot read it. By default, the user's data folder.",
+        _folder,
+    )
+    cache_dir: Path = _variable(
+        _default_cache_dir(),
+        "Downloaded programs. By default, the user's cache folder, or `/var/cache/tokentriage` for root.",
+        _folder,
+    )
+    database_url: str = _variable(
+        "", "Postgres 15 or later, with pgvector. Unset, an embedded one runs.", _url("postgresql", "postgres")
+    )
+    redis_url: str = _variable(
+        "",
+        "Redis 7 or later, or Valkey, not in cluster mode. Unset, an embedded one runs.",
+        _url("redis", "rediss", "unix"),
+    )
+    secret_key: str = _variable(
+        "",
+        "Encrypts stored credentials and signs sessions. The same on all instances that share a database. "
+        "Unset, one is generated into the data folder.",
+        _checked(_secret_problem),
+    )
+    openai_api_key: str = _variable(
+        "", "The credential of the upstream `openai`.", _checked(credential_problem), "OPENAI_API_KEY"
+    )
+    anthropic_api_key: str = _variable(
+        "", "The credential of the upstream `anthropic`.", _checked(credential_problem), "ANTHROPIC_API_KEY"
+    )
+    openai_base_url: str = _variable(
+        "https://api.openai.com/v1", "The address of the upstream `openai`, with `/v1`.", _checked(address_problem)
+    )
+    anthropic_base_url: str = _variable(
+        "https://api.anthropic.com",
+        "The address of the upstream `anthropic`, without `/v1`.",
+        _checked(address_problem),
+    )
+    upstream_timeout_seconds: float = _variable(
+        600, "How long an upstream may stay silent before the caller gets a 504.", _positive
+    )
+    shutdown_seconds: float = _variable(30, "How long calls in flight get to finish when the product stops.", _positive)
+    max_body_mb: float = _variable(64, "A larger request gets a 413.", _positive)
+    max_entry_mb: float = _variable(20, "A larger reply is relayed and not stored.", _positive)
+    public_url: str = _variable(
+        "",
+        "The address that people use, such as `https://llm.example.com`, when a reverse proxy is in front.",
+        _checked(address_problem),
+    )
+    allowed_hosts: str = _variable(
+        "",
+        "Further host names, separated by commas, on which the pages and the API answer. "
+        "Unset, they answer on loopback and the public address, or on any name when `--host` is not loopback.",
+    )
+
+    def absolute_folders(self) -> dict[str, str]:
+        """For a child process, which has another working folder."""
+        values = {name: getattr(self, spec.name) for name, spec in self.variables().items()}
+        return {name: str(value) for name, value in values.items() if isinstance(value, Path)}
+
+    @classmethod
+    def variables(cls) -> dict[str, Any]:
+        return {spec.metadata["name"] or f"TOKENTRIAGE_{spec.name.upper()}": spec for spec in fields(cls)}
+
+    @classmethod
+    def read(cls) -> "Environment":
+        values = {}
+        for name, spec in cls.variables().items():
+            if text := os.environ.get(name, "").strip():
+                try:
+                    values[spec.name] = spec.metadata["read"](text)
+                except ValueError as error:
+                    raise SetUpError(f"{name} is not valid. {error}") from error
+        return cls(**values)

@@ -1,0 +1,149 @@
+"""Django's and Celery's settings, derived from the environment."""
+
+import hashlib
+import ssl
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from tokentriage.runtime.environment import Environment
+from tokentriage.runtime.folder import DataFolder
+
+ENVIRONMENT = Environment.read()
+DATA_FOLDER = DataFolder(ENVIRONMENT)
+_PACKAGE = Path(__file__).parent
+
+DEBUG = False
+SECRET_KEY = DATA_FOLDER.secret_key
+BUILT_IN_UPSTREAMS = {
+    "openai": (ENVIRONMENT.openai_base_url, ENVIRONMENT.openai_api_key),
+    "anthropic": (ENVIRONMENT.anthropic_base_url, ENVIRONMENT.anthropic_api_key),
+}
+
+_database = {"connect_timeout": 5} | conninfo_to_dict(DATA_FOLDER.database_url)
+DATABASE_URL = make_conninfo(**_database)  # type: ignore[arg-type]
+DATABASES = {
+    "default": {
+        "ENGINE": "django.db.backends.postgresql",
+        **{name.upper(): _database.pop(name, "") for name in ("user", "password", "host", "port")},
+        "NAME": _database.pop("dbname", "tokentriage"),
+        "OPTIONS": _database,
+    }
+}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+REDIS_URL = DATA_FOLDER.redis_url
+
+INSTALLED_APPS = [
+    "tokentriage.apps.AdminSiteConfig",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.humanize",
+    "django.contrib.postgres",
+    "django.contrib.staticfiles",
+    "pricing_app",
+    "cache_app",
+    "evidence_app",
+    "tokentriage.apps.ProductConfig",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "servestatic.middleware.ServeStaticMiddleware",
+    "tokentriage.dashboard.middleware.page_guards",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+]
+ROOT_URLCONF = "tokentriage.urls"
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        # A wheel has the templates inside the package, and a checkout beside it.
+        "DIRS": [next(folder for folder in (_PACKAGE / "templates", _PACKAGE.parent / "templates") if folder.is_dir())],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+STATIC_URL = "/tt/static/"
+SERVESTATIC_USE_FINDERS = True
+SERVESTATIC_USE_STATIC_ROOT = False
+
+TIME_ZONE = "UTC"
+USE_I18N = False
+
+_public = urlsplit(ENVIRONMENT.public_url)
+ALLOWED_HOSTS = [
+    *("localhost", "127.0.0.1", "[::1]"),
+    *filter(None, (_public.hostname, *map(str.strip, ENVIRONMENT.allowed_hosts.split(",")))),
+]
+CSRF_TRUSTED_ORIGINS = [f"{_public.scheme}://{_public.netloc}"] if _public.netloc else []
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _public.scheme == "https"
+# Cookies ignore the port, so Django's usual names would clash with other local sites.
+SESSION_COOKIE_NAME = "tt_session"
+LOGIN_URL = LOGOUT_REDIRECT_URL = "login"
+LOGIN_REDIRECT_URL = "overview"
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
+    for name in ("UserAttributeSimilarity", "MinimumLength", "CommonPassword", "NumericPassword")
+]
+DATA_UPLOAD_MAX_MEMORY_SIZE = 32 * 2**20
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": [
+        "tokentriage.api.auth.TokenAuthentication",
+        "rest_framework.authentication.SessionAuthentication",
+    ],
+    "DEFAULT_PERMISSION_CLASSES": ["tokentriage.api.auth.HasRole"],
+    "DEFAULT_RENDERER_CLASSES": ["tokentriage.api.formats.ExactJsonRenderer"],
+    "DEFAULT_PARSER_CLASSES": ["tokentriage.api.formats.JsonParser"],
+    "DEFAULT_PAGINATION_CLASS": "tokentriage.api.formats.Pages",
+    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "EXCEPTION_HANDLER": "tokentriage.api.failures.explain_failure",
+    "URL_FORMAT_OVERRIDE": None,
+}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "TokenTriage",
+    "VERSION": "1",
+    "SCHEMA_PATH_PREFIX": "/tt/api/v1",
+    "COMPONENT_SPLIT_REQUEST": True,
+    "SERVE_INCLUDE_SCHEMA": False,
+}
+
+CELERY_BROKER_URL = REDIS_URL.replace("unix://", "redis+socket://", 1).replace("?db=", "?virtual_host=")
+if REDIS_URL.startswith("rediss:") and "ssl_cert_reqs" not in REDIS_URL:
+    CELERY_BROKER_USE_SSL = {"ssl_cert_reqs": ssl.CERT_REQUIRED}
+_installation = hashlib.sha256(f"{SECRET_KEY} {DATABASES['default']['NAME']}".encode()).hexdigest()[:12]
+CELERY_BROKER_TRANSPORT_OPTIONS = {
+    # Installations that share a Redis must not take each other's tasks.
+    "global_keyprefix": f"tt:{_installation}:",
+    "socket_timeout": 5,
+}
+CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+CELERY_TASK_IGNORE_RESULT = True
+CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
+CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"
+CELERY_BEAT_SCHEDULE = {
+    "expire": {"task": "cache_app.tasks.delete_expired_entries", "schedule": 60, "options": {"expires": 60}},
+}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"line": {"format": "%(asctime)s %(levelname)s %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "line"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {
+        "django": {"handlers": [], "level": "ERROR"},
+        **{name: {"level": "INFO"} for name in ("tokentriage", "evidence_app", "cache_app", "pricing_app")},
+    },
+}

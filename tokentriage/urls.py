@@ -1,0 +1,12 @@
+from django.contrib import admin
+from django.urls import include, path
+from django.views.generic import RedirectView
+
+admin.autodiscover()
+
+urlpatterns = [
+    path("", RedirectView.as_view(pattern_name="overview")),
+    path("tt/api/v1/", include("tokentriage.api.urls")),
+    path("tt/admin/", admin.site.urls),
+    path("tt/", include("tokentriage.dashboard.urls")),
+]
