@@ -1,0 +1,38 @@
+"""Figures refuse to be added, or to go anywhere without a basis."""
+
+from decimal import Decimal
+from itertools import product
+
+import pytest
+
+from evidence_app import figures
+from evidence_app.selection import Selection
+from evidence_app.totals import totals_for
+from tokentriage.api.formats import encode_json
+
+
+@pytest.mark.django_db
+def test_no_two_figures_add_or_turn_into_numbers():
+    totals = totals_for(Selection())
+    kinds = (totals.savings, totals.shadow_savings, totals.provider_discount, totals.spend, totals.metacost)
+    for one, other in product(kinds, (*kinds, Decimal(1), 0)):
+        for attempt in (lambda a, b: a + b, lambda a, b: b + a, lambda a, b: float(a)):
+            with pytest.raises(TypeError):
+                attempt(one, other)
+
+
+def test_a_figure_needs_a_basis_and_a_decimal():
+    with pytest.raises(TypeError):
+        figures.Metacost(usd=Decimal(1))
+    with pytest.raises(ValueError, match="needs a basis"):
+        figures.Metacost(usd=Decimal(1), basis=" ")
+    with pytest.raises(TypeError):
+        figures.Metacost(usd=0.1, basis="b")
+
+
+def test_a_dollar_is_serialised_only_through_its_figure_and_with_exact_digits():
+    figure = figures.Metacost(usd=Decimal("1234567.000000000000123E-7"), basis="b")
+    assert encode_json(figure.as_json()) == b'{"usd":0.1234567000000000000123,"basis":"b"}'
+    for bare in (figure.usd, figure):
+        with pytest.raises(TypeError, match="basis"):
+            encode_json({"usd": bare})

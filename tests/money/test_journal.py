@@ -1,0 +1,101 @@
+"""No record is lost or doubled between a worker and Postgres."""
+
+import errno
+import os
+import time
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cache_app.exact.entry import Entry, pack
+from cache_app.exact.record import EntryFilter, delete_expired, purge
+from cache_app.models import StoredEntry
+from evidence_app import journal
+from evidence_app.ids import new_id
+from evidence_app.journal import Journal, Record, frame, read_frames
+from evidence_app.models import Row
+from evidence_app.recorder import Recorder
+from tests.support.ledger import new_key, outcome
+
+
+def row_frame(key, **fields):
+    return frame(Record.OUTCOME, msgspec.msgpack.encode(outcome(key, **fields)))
+
+
+def entry_frame(key, fingerprint=b"f", lifetime=60):
+    now = time.time()
+    fields = (key.project_id, key.pk, "chat", "m", "", ("a",), 0, now, now + lifetime, 1, None, b"", b"text")
+    return frame(Record.ENTRY, pack(Entry(new_id(now), fingerprint, *fields)))
+
+
+def write_and_load(folder, *frames):
+    writer = Journal(folder)
+    for written in frames:
+        writer.append(written)
+    writer.close()
+    Recorder(folder).load_all()
+
+
+@given(st.lists(st.binary(min_size=1), min_size=1), st.integers(1, 9), st.booleans())
+def test_a_torn_last_record_costs_only_itself(payloads, missing, zeroed):
+    content = b"".join(frame(Record.OUTCOME, payload + b"!") for payload in payloads)
+    torn = content[:-missing] + (b"\0" * 64 if zeroed else b"")
+    assert [payload[:-1] for _, payload in read_frames(torn)] == payloads[:-1]
+
+
+@pytest.mark.django_db
+def test_a_segment_is_loaded_only_when_finished_and_a_replay_adds_nothing(tmp_path):
+    written, writer = row_frame(new_key()), Journal(tmp_path)
+    writer.append(written)
+    Recorder(tmp_path).load_all()
+    assert Row.objects.count() == 0
+    writer.close()
+    write_and_load(tmp_path, written)
+    write_and_load(tmp_path, written)
+    assert (Row.objects.count(), journal.segments(tmp_path)) == (1, [])
+
+
+@pytest.mark.django_db
+def test_a_bad_record_is_kept_aside_and_holds_up_nothing(tmp_path):
+    key = new_key()
+    bad = row_frame(key, model="a\0b")
+    write_and_load(tmp_path, row_frame(key), bad, row_frame(key))
+    assert (Row.objects.count(), (tmp_path / "rejected").read_bytes()) == (2, bad)
+
+
+@pytest.mark.django_db
+def test_records_wait_in_memory_while_the_disk_is_full(tmp_path, monkeypatch):
+    key, writer, write = new_key(), Journal(tmp_path), os.write
+
+    def half_then_full(descriptor, content):
+        write(descriptor, content[: len(content) // 2])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    writer.append(row_frame(key))
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "write", half_then_full)
+        writer.append(row_frame(key))
+        writer.append(row_frame(key))
+    assert writer.failure == "No space left on device"
+    writer.close()
+    Recorder(tmp_path).load_all()
+    assert (Row.objects.count(), writer.failure) == (3, "")
+
+
+@pytest.mark.django_db
+def test_a_replayed_write_does_not_undo_a_purge(tmp_path):
+    written = entry_frame(new_key())
+    write_and_load(tmp_path, written)
+    assert purge(EntryFilter(tag="a")) == 1
+    write_and_load(tmp_path, written)
+    assert not StoredEntry.objects.exists()
+
+
+@pytest.mark.django_db
+def test_expired_entries_are_deleted(tmp_path):
+    key = new_key()
+    write_and_load(tmp_path, entry_frame(key, b"old", lifetime=-1), entry_frame(key, b"live"))
+    delete_expired()
+    assert list(StoredEntry.objects.values_list("fingerprint", flat=True)) == [b"live"]

@@ -1,0 +1,134 @@
+"""The figures always equal the sum of their rows."""
+
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
+from zoneinfo import ZoneInfo
+
+import pytest
+from django.db import transaction
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from evidence_app.models import Row
+from evidence_app.outcome import Status, UsageSource
+from evidence_app.periods import Grain, pieces, steps
+from evidence_app.receipts import receipts_for
+from evidence_app.selection import Selection
+from evidence_app.totals import totals_for
+from tests.support.ledger import new_key, outcome, record, usage
+
+NEW_YEAR = datetime(2027, 1, 1, tzinfo=UTC)
+moments = st.builds(
+    lambda days, hours, milliseconds: NEW_YEAR + timedelta(days=days, hours=hours, milliseconds=milliseconds),
+    st.sampled_from([-31, -1, 0, 1, 31]),
+    st.integers(-2, 2),
+    st.sampled_from([-1, 0, 1, 1_800_000]),
+)
+MODELS = ["gpt-4o-mini", "gpt-5.6-sol", "unlisted"]
+requests = st.fixed_dictionaries(
+    {
+        "key": st.integers(0, 2),
+        "status": st.sampled_from(Status),
+        "at": moments.map(lambda moment: moment.timestamp() + 0.0005),
+        "used": st.builds(
+            usage,
+            st.sampled_from(MODELS),
+            input=st.sampled_from([7, 272_000, 272_001]),
+            cache_read=st.sampled_from([0, 500]),
+            cache_write=st.sampled_from([0, 30]),
+            output=st.integers(0, 99),
+        ),
+        "tags": st.sampled_from([(), ("a",), ("a", "b")]),
+        "rule_id": st.sampled_from([None, 5]),
+    }
+)
+filters = st.fixed_dictionaries(
+    {},
+    optional={
+        "start": moments,
+        "end": moments,
+        "project": st.integers(0, 2),
+        "key": st.integers(0, 2),
+        "rule_id": st.sampled_from([0, 5]),
+        "model": st.sampled_from(MODELS),
+        "tag": st.sampled_from("ab"),
+    },
+)
+
+
+def total(figures):
+    return sum(figure.usd or 0 for figure in figures if figure)
+
+
+@pytest.mark.django_db
+@settings(max_examples=40)
+@given(st.lists(requests, min_size=5, max_size=25), st.lists(filters, min_size=4, max_size=4), st.randoms())
+def test_every_selection_equals_its_rows_after_repeats_and_revisions(traffic, selections, random):
+    with transaction.atomic():
+        keys = [new_key("one"), new_key("one"), new_key("two")]
+        outcomes = [
+            outcome(keys[fields["key"]], **{n: v for n, v in fields.items() if n != "key"}) for fields in traffic
+        ]
+        revisions = [
+            replace(
+                first,
+                revision=1,
+                status=Status.MISS,
+                kind=None,
+                source_usage=None,
+                usage=None,
+                usage_source=UsageSource.MISSING,
+            )
+            for first in outcomes[:3]
+        ]
+        written = random.sample([*outcomes, *outcomes[2:6], *revisions], len(outcomes) + len(outcomes[2:6]) + 3)
+        record(*written[:4])
+        record(*written[4:])
+        assert Row.objects.count() == len(outcomes)
+        assert Row.objects.filter(cost_state="missing").count() == 3
+        for given_filters in [{}, *selections]:
+            chosen = dict(given_filters)
+            project, key = chosen.pop("project", None), chosen.pop("key", None)
+            selection = Selection(
+                project_ids=None if project is None else (keys[project].project_id,),
+                key_id=None if key is None else keys[key].pk,
+                **chosen,
+            )
+            totals, receipts = totals_for(selection), receipts_for(list(selection.rows()))
+            assert totals.requests == len(receipts)
+            assert totals.spend.usd == total(receipt.cost for receipt in receipts)
+            assert totals.savings.usd == total(receipt.saved for receipt in receipts)
+            assert totals.shadow_savings.usd == total(receipt.would_have_saved for receipt in receipts)
+            assert totals.provider_discount.usd == total(receipt.provider_discount for receipt in receipts)
+            assert totals.savings.unpriced_hits == sum(bool(r.saved) and r.saved.usd is None for r in receipts)
+        transaction.set_rollback(True)
+
+
+times = st.datetimes(datetime(2026, 1, 1), datetime(2028, 1, 1), timezones=st.just(UTC))  # noqa: DTZ001
+
+
+def covers_once(spans, start, end):
+    return (spans[0][0], spans[-1][1]) == (start, end) and all(one[1] == other[0] for one, other in pairwise(spans))
+
+
+@given(times, st.timedeltas(timedelta(seconds=1), timedelta(days=200)))
+def test_pieces_cover_a_period_once_on_their_grains(start, length):
+    cut = list(pieces(start, start + length, list(Grain)))
+    assert covers_once([piece[1:] for piece in cut], start, start + length)
+    assert all(grain.floor(edge) == edge for grain, *edges in cut if grain for edge in edges)
+    assert all(end - begin < timedelta(hours=2) for grain, begin, end in cut if not grain)
+
+
+@given(times, st.sampled_from(Grain), st.sampled_from(["Europe/Berlin", "Asia/Kolkata", "America/Santiago"]))
+def test_steps_cover_a_period_once_across_clock_changes(start, grain, zone):
+    end = start + timedelta(days=40)
+    assert covers_once(list(steps(start, end, grain, ZoneInfo(zone))), start, end)
+
+
+@pytest.mark.django_db
+def test_figures_take_the_same_few_queries_whatever_the_rows(django_assert_max_num_queries):
+    key = new_key()
+    record(*(outcome(key, status, usage(f"model-{number}")) for number in range(30) for status in Status))
+    with django_assert_max_num_queries(7):
+        assert totals_for(Selection()).requests == 120

@@ -1,0 +1,18 @@
+"""The product's settings, on a data folder of their own and with nothing taken from the developer's environment."""
+
+import atexit
+import os
+import shutil
+import tempfile
+
+from tests.support.environment import without_product_variables
+
+_folder = tempfile.mkdtemp(prefix="tt-test-")
+atexit.register(shutil.rmtree, _folder, ignore_errors=True)
+for _name in os.environ.keys() - without_product_variables().keys():
+    del os.environ[_name]
+os.environ["TOKENTRIAGE_DATA_DIR"] = _folder
+
+from tokentriage.settings import *  # noqa: E402, F403
+
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]

@@ -1,0 +1,60 @@
+"""Builds usages and rows without a proxy."""
+
+import time
+from decimal import Decimal
+
+from django.db import transaction
+
+from cache_app.models import Project, ProxyKey
+from evidence_app.ids import new_id
+from evidence_app.ledger import save_outcomes
+from evidence_app.outcome import Kind, Outcome, Status, UsageSource
+from pricing_app import snapshots
+from pricing_app.cards import Band, Card, PriceList, write_cards
+from pricing_app.usage import Tariff, Tokens, Usage
+
+
+def card(model="m", provider="openai", **usd_per_mtok):
+    return Card(provider, model, {"standard": (Band({name: Decimal(rate) for name, rate in usd_per_mtok.items()}),)})
+
+
+def price_list(*cards):
+    return PriceList("test@2027-01-01#0000000", write_cards(cards))
+
+
+def usage(model="gpt-4o-mini", provider="openai", **tokens):
+    return Usage(Tariff(provider, provider, model, model), Tokens(**(tokens or {"input": 1200, "output": 350})))
+
+
+def new_key(slug="default", **fields):
+    key = ProxyKey(project=Project.objects.get_or_create(slug=slug)[0], name="a key", **fields)
+    key.issue()
+    return key
+
+
+def outcome(key, status=Status.MISS, used=None, at=None, **fields):
+    """A paid call, a hit on one, or a would-hit, each with the given usage."""
+    used = used or usage()
+    made = Outcome(
+        new_id(time.time() if at is None else at),
+        key.project_id,
+        key.pk,
+        snapshots.current().snapshot_id,
+        "chat",
+        used.tariff.upstream,
+        model=used.tariff.requested_model,
+        status=Status(status),
+        http_status=200,
+    )
+    if status in (Status.HIT, Status.WOULD_HIT):
+        made.kind, made.source_request, made.source_usage = Kind.EXACT, new_id(0), used
+    made.usage_source, made.usage = (UsageSource.REPLAY, None) if status == Status.HIT else (UsageSource.PROVIDER, used)
+    for name, value in fields.items():
+        setattr(made, name, value)
+    return made
+
+
+@transaction.atomic
+def record(*outcomes):
+    save_outcomes(outcomes)
+    return outcomes
