@@ -1,5 +1,6 @@
 """Bulk writes to Postgres, and the locks that order them."""
 
+import zlib
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any
@@ -11,6 +12,7 @@ class Lock(IntEnum):
     SET_UP = 7_474_001
     PURGE = 7_474_002
     LEDGER = 7_474_003
+    ACTIVATION = 7_474_004
 
 
 def hold(lock: Lock, *, shared: bool = False) -> None:
@@ -24,7 +26,7 @@ def stage(table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> 
 
     COPY cannot skip or update what is already there; an INSERT from the staged rows can.
     """
-    staged = f"staged_{table}"
+    staged = f"staged_{zlib.crc32(repr((table, columns)).encode())}"
     with connection.cursor() as cursor, connection.wrap_database_errors:
         cursor.execute(
             f"CREATE TEMPORARY TABLE IF NOT EXISTS {staged} ON COMMIT DELETE ROWS "

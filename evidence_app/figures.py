@@ -1,6 +1,6 @@
 """The figures that may be claimed. Each kind is its own type, needs a basis, and cannot be added to anything."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, ClassVar
 
@@ -10,8 +10,13 @@ VERDICT_REF = "/tt/api/v1/cache/evidence"
 LICENSED_METHOD = "cache-licensed-replay-v1"
 
 
-def replay_basis(snapshot: str) -> str:
-    return f"source_usage repriced @ {snapshot}, fixed usage"
+NOT_LICENSED = "not licensed, so not counted as saved"
+LABELLED_WRONG = "flagged as wrong, so not counted as saved"
+NOTHING_AVOIDED = "would-hit rows were paid for, so nothing was avoided"
+
+
+def replay_basis(snapshot: str, caveat: str = "") -> str:
+    return f"source_usage repriced @ {snapshot}, fixed usage{caveat and f'; {caveat}'}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +33,7 @@ class Figure:
 
     def as_json(self) -> dict[str, Any]:
         """The only way for a dollar to leave: the API's renderer refuses a bare Decimal."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values = vars(self)
         nested = {name: value.as_json() for name, value in values.items() if isinstance(value, Figure)}
         return values | nested | {"usd": json_number(self.usd)} | self._constants
 
@@ -39,8 +44,8 @@ class _CacheFigure(Figure):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExcludedSemantic(_CacheFigure):
-    """Semantic hits that were served and that no licence covers."""
+class Excluded(_CacheFigure):
+    """Hits that were served and are not counted as saved."""
 
     hits: int
 
@@ -56,7 +61,10 @@ class LicensedSavings(_CacheFigure):
 
     hits: int
     unpriced_hits: int
-    excluded_semantic: ExcludedSemantic
+    excluded_semantic: Excluded
+    """No licence covers them, or they were labelled wrong."""
+    excluded_flagged: Excluded
+    """Exact hits that someone flagged as wrong."""
     conservative: ConservativeSavings
 
 
@@ -92,7 +100,12 @@ class Spend(Figure):
 
 @dataclass(frozen=True, kw_only=True)
 class Metacost(Figure):
-    pass
+    unpriced_calls: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change(Figure):
+    """How far one figure moved."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,6 +117,10 @@ class RowFigure(Figure):
 
 
 class RowCost(RowFigure):
+    pass
+
+
+class RowEmbedCost(RowFigure):
     pass
 
 

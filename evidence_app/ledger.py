@@ -28,16 +28,19 @@ from pricing_app.usage import NO_TOKENS, Usage
 _COPIED = (
     *("project_id", "key_id", "rule_id", "snapshot_id", "endpoint", "upstream", "model", "stream", "namespace"),
     *("status", "kind", "reason", "not_stored", "http_status", "error", "duration_ms", "provider_request_id"),
-    *("usage_source", "source_duration_ms", "revision"),
+    *("usage_source", "source_duration_ms", "similarity", "licence_id", "revision"),
 )
 _COLUMNS = (
     *_COPIED,
     *("id", "created_at", "served_model", "tags", "cost_state", "cost_usd", "discount_usd"),
-    *("tariff_id", "reported_usd", *TOKEN_COLUMNS),
+    *("tariff_id", "prompt_tokens", "reported_usd", *TOKEN_COLUMNS),
+    *("embed_tariff_id", "embed_tokens", "embed_snapshot_id", "embed_usd"),
     *("source_request", "source_tariff_id", "source_prompt_tokens", "source_band", *SOURCE_TOKEN_COLUMNS),
 )
 _copied = attrgetter(*_COPIED)
-_NO_USAGE = (None, None, *astuple(NO_TOKENS))
+_usages = attrgetter("usage", "source_usage", "embed_usage")
+_NO_EMBED: tuple[Any, ...] = (None, 0, None, None)
+_NO_USAGE = (None, 0, None, *astuple(NO_TOKENS))
 _NO_SOURCE_USAGE = (None, 0, 0, *astuple(NO_TOKENS))
 
 
@@ -47,7 +50,7 @@ def save_outcomes(outcomes: Sequence[Outcome]) -> None:
     latest = {outcome.id: outcome for outcome in sorted(outcomes, key=attrgetter("revision"))}.values()
     for month in {Grain.MONTH.floor(time_of(start)) for start in {outcome.id[:6] for outcome in latest}}:
         ensure_partition(month)
-    tariffs.save(usage.tariff for outcome in latest for usage in (outcome.usage, outcome.source_usage) if usage)
+    tariffs.save(usage.tariff for outcome in latest for usage in _usages(outcome) if usage)
     edges = sorted({0, *BandEdge.objects.values_list("tokens", flat=True)})
     staged = stage(ROWS, _COLUMNS, [_columns(outcome, edges) for outcome in latest])
     if revised := [UUID(bytes=outcome.id) for outcome in latest if outcome.revision]:
@@ -75,7 +78,7 @@ def _columns(outcome: Outcome, edges: list[int]) -> tuple[Any, ...]:
     usage, source = outcome.usage, outcome.source_usage
     if usage:
         cost = cost_of(usage, snapshots.load(outcome.snapshot_id))
-        own = (tariffs.id_of(usage.tariff), usage.reported_usd, *astuple(usage.tokens))
+        own = (tariffs.id_of(usage.tariff), usage.prompt_tokens, usage.reported_usd, *astuple(usage.tokens))
     else:
         is_missing = outcome.usage_source is UsageSource.MISSING
         cost, own = (CostState.MISSING, None, None) if is_missing else (CostState.FREE, ZERO, ZERO), _NO_USAGE
@@ -84,6 +87,10 @@ def _columns(outcome: Outcome, edges: list[int]) -> tuple[Any, ...]:
         prompt = source.prompt_tokens
         band = edges[max(bisect_left(edges, prompt) - 1, 0)]
         replayed = (tariffs.id_of(source.tariff), prompt, band, *astuple(source.tokens))
+    embedded = _NO_EMBED
+    if embed := outcome.embed_usage:
+        embed_usd = cost_of(embed, snapshots.load(outcome.snapshot_id))[1]
+        embedded = (tariffs.id_of(embed.tariff), embed.tokens.prompt, outcome.snapshot_id, embed_usd)
     served = usage or source
     return (
         *_copied(outcome),
@@ -93,6 +100,7 @@ def _columns(outcome: Outcome, edges: list[int]) -> tuple[Any, ...]:
         list(outcome.tags),
         *cost,
         *own,
+        *embedded,
         outcome.source_request and UUID(bytes=outcome.source_request),
         *replayed,
     )

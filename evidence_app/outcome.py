@@ -4,6 +4,7 @@ Fields are stored in journals by position: add new ones at the end, with a defau
 """
 
 from enum import StrEnum
+from typing import Any
 
 from msgspec import Struct
 
@@ -15,11 +16,34 @@ class Status(StrEnum):
     WOULD_HIT = "would_hit"
     MISS = "miss"
     BYPASS = "bypass"
+    JUDGING = "judging"
+    """Not a proxied request: a call that we made to a judge model. Its cost is metacost."""
+
+
+REQUEST_STATUSES = (Status.HIT, Status.WOULD_HIT, Status.MISS, Status.BYPASS)
 
 
 class Kind(StrEnum):
     EXACT = "exact"
     SEMANTIC = "semantic"
+
+
+class Claim(StrEnum):
+    """The figure that a match's dollar belongs to."""
+
+    LICENSED = "savings"
+    EXCLUDED_SEMANTIC = "excluded_semantic"
+    EXCLUDED_FLAGGED = "excluded_flagged"
+    SHADOW = "shadow_savings"
+
+
+def claim_of(row: Any) -> Claim | None:
+    """For a row, or a group of rows."""
+    if row.status != Status.HIT:
+        return Claim.SHADOW if row.status == Status.WOULD_HIT else None
+    if row.kind == Kind.EXACT:
+        return Claim.EXCLUDED_FLAGGED if row.is_wrong else Claim.LICENSED
+    return Claim.LICENSED if row.licence_id and not row.is_wrong else Claim.EXCLUDED_SEMANTIC
 
 
 class UsageSource(StrEnum):
@@ -56,5 +80,8 @@ class Outcome(Struct, array_like=True, gc=False):
     source_request: bytes | None = None
     source_usage: Usage | None = None
     source_duration_ms: int = 0
+    similarity: float | None = None
+    licence_id: int | None = None
+    embed_usage: Usage | None = None
     revision: int = 0
     """A later finding about the request is written as the whole outcome again, with a higher revision."""

@@ -10,7 +10,7 @@ from evidence_app.outcome import UsageSource
 from evidence_app.receipts import Receipt
 from pricing_app.cost import Charge
 from pricing_app.money import json_number
-from pricing_app.usage import BUCKETS, Tokens
+from pricing_app.usage import BUCKETS, NO_TOKENS, Tokens
 
 _PLAIN_FIELDS = (
     *("endpoint", "upstream", "model", "served_model", "stream", "namespace", "tags"),
@@ -19,28 +19,34 @@ _PLAIN_FIELDS = (
 _OPTIONAL_FIELDS = ("reason", "not_stored", "error", "provider_request_id")
 
 
-def row_json(receipt: Receipt, *, with_charges: bool = False) -> dict[str, Any]:
+def row_json(receipt: Receipt, slugs: dict[int, str], *, with_charges: bool = False) -> dict[str, Any]:
     row = receipt.row
-    saved = _figure(receipt.saved)
+    saved, is_missing = _figure(receipt.saved), row.usage_source == UsageSource.MISSING
     content = {
         "id": row.id,
         "created_at": row.created_at,
-        "project": row.project.slug,
+        "project": slugs[row.project_id],
         "key": row.key_id,
         "rule": row.rule_id,
         **{name: getattr(row, name) for name in _PLAIN_FIELDS},
         **{name: getattr(row, name) or None for name in _OPTIONAL_FIELDS},
-        "cache": {"status": row.status, "kind": row.kind, "similarity": None, "source_request": row.source_request},
-        "usage": {
-            "source": row.usage_source,
-            **_usage(None if row.usage_source == UsageSource.MISSING else row.tokens),
+        "cache": {
+            "status": row.status,
+            "kind": row.kind,
+            "similarity": row.similarity,
+            "source_request": row.source_request,
         },
-        "tokens": asdict(row.tokens) if row.tariff_id else None,
+        "usage": {"source": row.usage_source, **_usage(None if is_missing else receipt.tokens or NO_TOKENS)},
+        "tokens": asdict(receipt.tokens) if receipt.tokens else None,
         "cost": receipt.cost.as_json(),
         "reported_cost": _figure(receipt.reported_cost),
         "provider_discount": _figure(receipt.provider_discount),
-        "source_usage": _usage(row.source_tokens) if row.source_tariff_id else None,
-        "source_tokens": asdict(row.source_tokens) if row.source_tariff_id else None,
+        "embed_cost": _figure(receipt.embed_cost),
+        "source_usage": _usage(receipt.source_tokens) if receipt.source_tokens else None,
+        "source_tokens": asdict(receipt.source_tokens) if receipt.source_tokens else None,
+        "counts_in": receipt.claim,
+        "licence": row.licence_id,
+        "flagged_wrong": row.is_wrong,
         "saved_basis": saved and saved.pop("basis"),
         "saved": saved,
         "would_have_saved": _figure(receipt.would_have_saved),
@@ -53,21 +59,17 @@ def row_json(receipt: Receipt, *, with_charges: bool = False) -> dict[str, Any]:
 
 
 def charges_json(charges: Sequence[Charge], basis: str) -> list[dict[str, Any]]:
-    return [
-        {
-            "rate_card": charge.card.key,
-            "item": charge.item,
-            "count": charge.count,
-            **(
-                {"usd_per_mtok": json_number(charge.usd_each * 1_000_000)}
-                if charge.item in BUCKETS
-                else {"usd_per_call": json_number(charge.usd_each)}
-            ),
-            "usd": json_number(charge.count * charge.usd_each),
-            "basis": basis,
-        }
-        for charge in charges
-    ]
+    return [charge_json(charge, basis) for charge in charges]
+
+
+def charge_json(charge: Charge, basis: str, *, as_discount: bool = False) -> dict[str, Any]:
+    unit, scale = ("usd_per_mtok", 1_000_000) if charge.item in BUCKETS else ("usd_per_call", 1)
+    rates = {unit: json_number(charge.usd_each * scale)}
+    if as_discount:
+        rates[f"uncached_{unit}"] = json_number(charge.uncached_usd_each * scale)
+    usd = charge.count * (charge.uncached_usd_each - charge.usd_each if as_discount else charge.usd_each)
+    card = {"provider": charge.card.provider, "model": charge.card.model, "own_rate": charge.card.own}
+    return card | {"item": charge.item, "count": charge.count, **rates, "usd": json_number(usd), "basis": basis}
 
 
 def _figure(figure: Figure | None) -> dict[str, Any] | None:

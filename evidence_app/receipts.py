@@ -1,82 +1,90 @@
 """One request's dollars, each with its basis and the tokens and rates behind it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from decimal import Decimal
+from operator import attrgetter
+from typing import Any
 
 from evidence_app import figures, tariffs
-from evidence_app.figures import replay_basis
-from evidence_app.models import CostState, Row
-from evidence_app.outcome import Status
-from evidence_app.totals import NO_SOURCE_USAGE, NOTHING_AVOIDED, is_licensed
+from evidence_app.figures import LABELLED_WRONG, NOT_LICENSED, NOTHING_AVOIDED, replay_basis
+from evidence_app.models import CostState
+from evidence_app.models.ledger import SOURCE_TOKEN_COLUMNS, TOKEN_COLUMNS
+from evidence_app.outcome import Claim, Status, claim_of
+from evidence_app.totals import NO_SOURCE_USAGE
 from pricing_app import snapshots
 from pricing_app.cards import PriceList
 from pricing_app.cost import Charge, Priced, Unpriced, price
-from pricing_app.usage import Usage
+from pricing_app.usage import Tariff, Tokens, Usage
+
+_own_counts = attrgetter(*TOKEN_COLUMNS)
+_source_counts = attrgetter(*SOURCE_TOKEN_COLUMNS)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Receipt:
-    row: Row
-    cost: figures.RowCost
-    cost_charges: Sequence[Charge] = ()
-    provider_discount: figures.RowDiscount | None = None
-    reported_cost: figures.RowReportedCost | None = None
-    saved: figures.RowSaving | None = None
-    would_have_saved: figures.RowShadowSaving | None = None
-    source_charges: Sequence[Charge] = ()
+    """`row` is a Row, or a named tuple of its columns."""
+
+    def __init__(self, row: Any, terms: dict[Any, Tariff], names: dict[int, str], current: PriceList) -> None:
+        self.row = row
+        self.tokens = Tokens(*_own_counts(row)) if row.tariff_id else None
+        self.source_tokens = Tokens(*_source_counts(row)) if row.source_tariff_id else None
+        self.claim = claim_of(row)
+        self._terms, self._snapshot = terms, names[row.snapshot_id]
+        self.cost = figures.RowCost(usd=row.cost_usd, basis=self._cost_basis())
+        self.provider_discount = self.reported_cost = self.embed_cost = self.saved = self.would_have_saved = None
+        self.source_charges: Sequence[Charge] = ()
+        if row.cost_state == CostState.PRICED and row.status != Status.JUDGING:
+            basis = f"cost at uncached rates less cost @ {self._snapshot}"
+            self.provider_discount = figures.RowDiscount(usd=row.discount_usd, basis=basis)
+        if row.reported_usd is not None:
+            basis = "reported by the provider; in no total"
+            self.reported_cost = figures.RowReportedCost(usd=row.reported_usd, basis=basis)
+        if row.embed_tariff_id:
+            priced = "unpriced" if row.embed_usd is None else "priced"
+            embedded = f"{row.embed_tokens} tokens on {terms[row.embed_tariff_id].model}"
+            basis = f"metacost: {embedded}, {priced} @ {names[row.embed_snapshot_id]}"
+            self.embed_cost = figures.RowEmbedCost(usd=row.embed_usd, basis=basis)
+        if self.claim:
+            source: Priced | Unpriced = NO_SOURCE_USAGE
+            if self.source_tokens:
+                source = price(Usage(terms[row.source_tariff_id], self.source_tokens), current)
+            if isinstance(source, Priced):
+                self.source_charges, usd, basis = source.charges, source.usd, replay_basis(current.name, self._caveat())
+            else:
+                usd, basis = None, f"unpriced @ {current.name}: {source.reason}"
+            if self.claim is Claim.SHADOW:
+                self.would_have_saved = figures.RowShadowSaving(usd=usd, basis=basis)
+            else:
+                self.saved = figures.RowSaving(usd=usd, basis=basis)
+
+    @property
+    def cost_charges(self) -> Sequence[Charge]:
+        cost = self._repriced()
+        return cost.charges if isinstance(cost, Priced) else ()
+
+    def _repriced(self) -> Priced | Unpriced | None:
+        """The stored cost, worked out again under the row's own snapshot."""
+        if not self.tokens:
+            return None
+        return price(Usage(self._terms[self.row.tariff_id], self.tokens), snapshots.load(self.row.snapshot_id))
+
+    def _caveat(self) -> str:
+        if self.claim is Claim.SHADOW:
+            return NOTHING_AVOIDED
+        return LABELLED_WRONG if self.row.is_wrong else "" if self.claim is Claim.LICENSED else NOT_LICENSED
+
+    def _cost_basis(self) -> str:
+        row, at = self.row, f"@ {self._snapshot}"
+        if row.cost_state == CostState.PRICED:
+            card = snapshots.load(row.snapshot_id).card_for(self._terms[row.tariff_id])
+            carried = f", rate carried from {card.carried_from}" if card and card.carried_from else ""
+            return f"{'metacost: ' * (row.status == Status.JUDGING)}reported usage priced {at}{carried}"
+        if row.cost_state == CostState.FREE:
+            return f"{'replayed from the cache' if row.status == Status.HIT else 'not a billed call'}, no charge {at}"
+        cost = self._repriced()
+        return f"unpriced {at}: {cost.reason if isinstance(cost, Unpriced) else 'the usage never arrived'}"
 
 
-def receipts_for(rows: Sequence[Row], current: PriceList | None = None) -> list[Receipt]:
-    current = current or snapshots.current()
-    names = snapshots.names()
-    terms = tariffs.load(tariff_id for row in rows for tariff_id in (row.tariff_id, row.source_tariff_id))
-    receipts = []
-    for row in rows:
-        cost = source = None
-        if row.tariff_id:
-            cost = price(Usage(terms[row.tariff_id], row.tokens), snapshots.load(row.snapshot_id))
-        if row.source_tariff_id:
-            source = price(Usage(terms[row.source_tariff_id], row.source_tokens), current)
-        receipts.append(_receipt(row, cost, names[row.snapshot_id], source or NO_SOURCE_USAGE, current.name))
-    return receipts
-
-
-def _receipt(row: Row, cost: Priced | Unpriced | None, then: str, source: Priced | Unpriced, now: str) -> Receipt:
-    discount = reported = saved = would_have_saved = None
-    if isinstance(cost, Priced):
-        discount = figures.RowDiscount(usd=row.discount_usd, basis=f"cost at uncached rates less cost @ {then}")
-    if row.reported_usd is not None:
-        reported = figures.RowReportedCost(usd=row.reported_usd, basis="reported by the provider; in no total")
-    usd, basis = _replay(source, now)
-    if row.status == Status.HIT:
-        saved = figures.RowSaving(usd=usd, basis=basis if is_licensed(row) else f"{basis}; not licensed")
-    elif row.status == Status.WOULD_HIT:
-        would_have_saved = figures.RowShadowSaving(usd=usd, basis=f"{basis}; {NOTHING_AVOIDED}")
-    return Receipt(
-        row=row,
-        cost=figures.RowCost(usd=row.cost_usd, basis=_cost_basis(row, cost, then)),
-        cost_charges=cost.charges if isinstance(cost, Priced) else (),
-        provider_discount=discount,
-        reported_cost=reported,
-        saved=saved,
-        would_have_saved=would_have_saved,
-        source_charges=source.charges if isinstance(source, Priced) else (),
-    )
-
-
-def _replay(source: Priced | Unpriced, snapshot: str) -> tuple[Decimal | None, str]:
-    if isinstance(source, Priced):
-        return source.usd, replay_basis(snapshot)
-    return None, f"unpriced @ {snapshot}: {source.reason}"
-
-
-def _cost_basis(row: Row, cost: Priced | Unpriced | None, snapshot: str) -> str:
-    if isinstance(cost, Priced):
-        carried = sorted({charge.card.carried_from for charge in cost.charges} - {""})
-        return f"reported usage priced @ {snapshot}" + "".join(f", rate carried from {name}" for name in carried)
-    if isinstance(cost, Unpriced):
-        return f"unpriced @ {snapshot}: {cost.reason}"
-    if row.cost_state == CostState.MISSING:
-        return f"unpriced @ {snapshot}: the provider's usage never arrived"
-    return f"{'replayed from the cache' if row.status == Status.HIT else 'not a billed call'}, no charge @ {snapshot}"
+def receipts_for(rows: Sequence[Any], current: PriceList | None = None) -> list[Receipt]:
+    current, names = current or snapshots.current(), snapshots.names()
+    ids = attrgetter("tariff_id", "source_tariff_id", "embed_tariff_id")
+    terms = tariffs.load(tariff_id for row in rows for tariff_id in ids(row))
+    return [Receipt(row, terms, names, current) for row in rows]

@@ -40,6 +40,8 @@ class Selection:
             rows = rows.filter(tags__contains=[self.tag])
         return rows
 
-    def owners(self) -> dict[str, Any]:
-        given = {"project_id": self.project_ids, "rule_id": self.rule_id, "key_id": self.key_id, "tag": self.tag}
-        return {owner: value for owner, value in given.items() if value is not None}
+    def owners(self) -> dict[str, list[Any]]:
+        """The values that each of a rollup's owner columns may have."""
+        given = {"rule_id": self.rule_id, "key_id": self.key_id, "tag": self.tag}
+        projects = {} if self.project_ids is None else {"project_id": list(self.project_ids)}
+        return projects | {owner: [value] for owner, value in given.items() if value is not None}

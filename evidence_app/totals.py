@@ -1,17 +1,17 @@
 """Turns rollup groups into the five figures. Savings are priced here, under one snapshot, each time they are read."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from operator import attrgetter
 from typing import Any
 
-from evidence_app import figures, rollups, tariffs
-from evidence_app.figures import replay_basis
+from evidence_app import figures, sums, tariffs
+from evidence_app.figures import LABELLED_WRONG, NOT_LICENSED, NOTHING_AVOIDED, replay_basis
 from evidence_app.models import CostState
 from evidence_app.models.ledger import SOURCE_TOKEN_COLUMNS, TOKEN_COLUMNS
-from evidence_app.outcome import Kind, Status
+from evidence_app.outcome import REQUEST_STATUSES, Claim, Kind, Status, claim_of
 from evidence_app.selection import Selection
 from pricing_app import snapshots
 from pricing_app.cards import PriceList
@@ -21,9 +21,11 @@ from pricing_app.usage import Tokens, Usage
 
 _own_counts = attrgetter(*TOKEN_COLUMNS)
 _source_counts = attrgetter(*SOURCE_TOKEN_COLUMNS)
+_tariff_ids = attrgetter("source_tariff_id", "unpriced_tariff_id", "unpriced_embed_tariff_id")
+_SUMMED = ("requests", *SOURCE_TOKEN_COLUMNS)
+_summed = attrgetter(*_SUMMED)
 
 NO_SOURCE_USAGE = Unpriced("the source request's usage never arrived")
-NOTHING_AVOIDED = "would-hit rows were paid for, so nothing was avoided"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,89 +62,86 @@ class Accountant:
     def __init__(self, groups: Sequence[Any], prices: PriceList | None = None) -> None:
         self.prices = prices or snapshots.current()
         self.snapshot_names = snapshots.names()
-        self.tariffs = tariffs.load(
-            tariff_id for group in groups for tariff_id in (group.source_tariff_id, group.unpriced_tariff_id)
-        )
-
-    def source_usage(self, group: Any) -> Usage | None:
-        if group.source_tariff_id is None:
-            return None
-        return Usage(self.tariffs[group.source_tariff_id], Tokens(*_source_counts(group)))
+        self.tariffs = tariffs.load(tariff_id for group in groups for tariff_id in _tariff_ids(group))
 
     def price_source(self, group: Any, *, as_repeat: bool = False) -> Priced | Unpriced:
-        if not (usage := self.source_usage(group)):
+        if group.source_tariff_id is None:
             return NO_SOURCE_USAGE
+        usage = Usage(self.tariffs[group.source_tariff_id], Tokens(*_source_counts(group)))
         usage = usage.as_repeat() if as_repeat else usage
         return price(usage, self.prices, requests=group.requests, prompt_tokens=group.source_band + 1)
 
     def totals(self, groups: Sequence[Any]) -> Totals:
-        hits = [group for group in groups if group.status == Status.HIT]
-        spend, discount = self._spend_and_discount(groups)
+        requests = [group for group in groups if group.status != Status.JUDGING]
+        claims: dict[Claim | None, list[Any]] = defaultdict(list)
+        for group in requests:
+            claims[claim_of(group)].append(group)
+        hits = [group for group in requests if group.status == Status.HIT]
+        spend, discount = self._spend_and_discount(requests)
         return Totals(
-            requests=_requests(groups),
-            errors=sum(group.errors for group in groups),
-            counts=_counts(groups, "status", Status),
+            requests=_requests(requests),
+            errors=sum(group.errors for group in requests),
+            counts=_counts(requests, "status", REQUEST_STATUSES),
             hits_by_kind=_counts(hits, "kind", Kind),
             time_saved_ms=sum(group.avoided_ms for group in hits),
-            savings=self._savings(hits),
-            shadow_savings=self._shadow([group for group in groups if group.status == Status.WOULD_HIT]),
+            savings=self._savings(claims),
+            shadow_savings=self._shadow(claims[Claim.SHADOW]),
             provider_discount=discount,
             spend=spend,
-            metacost=figures.Metacost(usd=ZERO, basis=f"no embedding or judging was billed @ {self.prices.name}"),
+            metacost=self._metacost(groups),
         )
 
     def _replayed(self, groups: Sequence[Any], *, as_repeat: bool = False) -> _Replayed:
         usd, unpriced = ZERO, 0
-        for group in groups:
+        for group in _merged(groups):
             if isinstance(cost := self.price_source(group, as_repeat=as_repeat), Priced):
                 usd += cost.usd
             else:
                 unpriced += group.requests
         return _Replayed(_requests(groups), unpriced, usd)
 
-    def _savings(self, hits: Sequence[Any]) -> figures.LicensedSavings:
+    def _savings(self, claims: dict[Claim | None, list[Any]]) -> figures.LicensedSavings:
         basis = replay_basis(self.prices.name)
-        covered = [group for group in hits if is_licensed(group)]
-        licensed, excluded = (
-            self._replayed(covered),
-            self._replayed([group for group in hits if not is_licensed(group)]),
+        licensed, semantic, flagged = (
+            self._replayed(claims[claim]) for claim in (Claim.LICENSED, Claim.EXCLUDED_SEMANTIC, Claim.EXCLUDED_FLAGGED)
         )
         return figures.LicensedSavings(
             usd=licensed.usd,
             basis=f"{basis} (hit-only)",
             hits=licensed.requests,
-            unpriced_hits=licensed.unpriced + excluded.unpriced,
-            excluded_semantic=figures.ExcludedSemantic(
-                usd=excluded.usd, basis=f"{basis}; not licensed, so not counted as saved", hits=excluded.requests
+            unpriced_hits=licensed.unpriced + semantic.unpriced + flagged.unpriced,
+            excluded_semantic=figures.Excluded(
+                usd=semantic.usd, basis=f"{basis}; {NOT_LICENSED}", hits=semantic.requests
+            ),
+            excluded_flagged=figures.Excluded(
+                usd=flagged.usd, basis=f"{basis}; {LABELLED_WRONG}", hits=flagged.requests
             ),
             conservative=figures.ConservativeSavings(
-                usd=self._replayed(covered, as_repeat=True).usd,
+                usd=self._replayed(claims[Claim.LICENSED], as_repeat=True).usd,
                 basis=f"conservative reading: {basis}, with the source's cache writes priced as reads (hit-only)",
             ),
         )
 
     def _shadow(self, would_hits: Sequence[Any]) -> figures.ShadowSavings:
         basis = f"{replay_basis(self.prices.name)}; {NOTHING_AVOIDED}"
-        exact, semantic = (self._replayed([group for group in would_hits if group.kind == kind]) for kind in Kind)
-        parts = {
-            name: figures.ShadowPart(
-                usd=part.usd, basis=basis, would_hits=part.requests, unpriced_would_hits=part.unpriced
-            )
-            for name, part in (("exact", exact), ("semantic", semantic))
-        }
+        parts = {kind.value: self._replayed([group for group in would_hits if group.kind == kind]) for kind in Kind}
         return figures.ShadowSavings(
-            usd=exact.usd + semantic.usd,
+            usd=sum((part.usd for part in parts.values()), ZERO),
             basis=basis,
-            would_hits=exact.requests + semantic.requests,
-            unpriced_would_hits=exact.unpriced + semantic.unpriced,
-            **parts,
+            would_hits=_requests(would_hits),
+            unpriced_would_hits=sum(part.unpriced for part in parts.values()),
+            **{
+                kind: figures.ShadowPart(
+                    usd=part.usd, basis=basis, would_hits=part.requests, unpriced_would_hits=part.unpriced
+                )
+                for kind, part in parts.items()
+            },
         )
 
     def _spend_and_discount(self, groups: Sequence[Any]) -> tuple[figures.Spend, figures.ProviderDiscount]:
         states = _counts(groups, "cost_state", CostState)
         exclusions = {"unpriced_rows": states[CostState.UNPRICED], "rows_without_usage": states[CostState.MISSING]}
-        used = sorted({group.snapshot_id for group in groups if group.cost_state == CostState.PRICED})
-        at = ", ".join(self.snapshot_names[snapshot_id] for snapshot_id in used) or self.prices.name
+        at = self._named(group.snapshot_id for group in groups if group.cost_state == CostState.PRICED)
         tokens = Tokens(*map(sum, zip(*map(_own_counts, groups), strict=True)))
         spend = figures.Spend(
             usd=sum((group.cost_usd for group in groups), ZERO),
@@ -162,14 +161,36 @@ class Accountant:
         )
         return spend, discount
 
+    def _metacost(self, groups: Sequence[Any]) -> figures.Metacost:
+        judging = [group for group in groups if group.status == Status.JUDGING]
+        embedding = [group for group in groups if group.embed_snapshot_id]
+        at = self._named([group.snapshot_id for group in judging] + [group.embed_snapshot_id for group in embedding])
+        unpriced = [group for group in judging if group.cost_state in (CostState.UNPRICED, CostState.MISSING)]
+        return figures.Metacost(
+            usd=sum([group.cost_usd for group in judging] + [group.embed_usd for group in embedding], ZERO),
+            basis=f"metered embedding and judging priced @ {at}",
+            unpriced_calls=_requests(unpriced + [group for group in embedding if group.unpriced_embed_tariff_id]),
+        )
 
-def is_licensed(hit: Any) -> bool:
-    return bool(hit.kind == Kind.EXACT)
+    def _named(self, snapshot_ids: Iterable[int]) -> str:
+        return (
+            ", ".join(self.snapshot_names[snapshot_id] for snapshot_id in sorted(set(snapshot_ids))) or self.prices.name
+        )
 
 
 def totals_for(selection: Selection) -> Totals:
-    groups = rollups.read(selection)
+    groups = sums.groups(selection)
     return Accountant(groups).totals(groups)
+
+
+def _merged(groups: Sequence[Any]) -> Iterator[Any]:
+    """Groups that differ in nothing that a saving depends on are priced once."""
+    alike = defaultdict(list)
+    for group in groups:
+        alike[group.source_tariff_id, group.source_band].append(group)
+    for first, *rest in alike.values():
+        added = zip(_SUMMED, map(sum, zip(*map(_summed, (first, *rest)), strict=True)), strict=True)
+        yield first._replace(**dict(added)) if rest else first
 
 
 def _requests(groups: Iterable[Any]) -> int:

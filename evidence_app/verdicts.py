@@ -6,7 +6,7 @@ from typing import Any
 
 from cache_app.models import Project, Rule
 from cache_app.policy import DEFAULTS, ExactMode, Policy
-from evidence_app import rollups
+from evidence_app import sums
 from evidence_app.figures import LICENSED_METHOD
 from evidence_app.outcome import Kind, Status
 from evidence_app.selection import NO_RULE, Selection
@@ -16,7 +16,7 @@ Traffic = Counter[tuple[str, str | None]]
 
 def verdicts(selection: Selection) -> Iterator[dict[str, Any]]:
     traffic: dict[tuple[int, int], Traffic] = defaultdict(Counter)
-    for group in rollups.read(selection, by=("rule_id", "project_id")):
+    for group in sums.groups(selection, by=("rule_id", "project_id")):
         traffic[group.owner][group.status, group.kind] += group.requests
     projects = Project.objects.all()
     if selection.project_ids is not None:
@@ -51,3 +51,7 @@ def _exact(policy: Policy, traffic: Traffic) -> dict[str, Any]:
     else:
         verdict = cannot_measure("no_traffic", "Send requests that this rule matches.")
     return {"kind": Kind.EXACT, **verdict, "hits": hits, "would_hits": would_hits}
+
+
+def licences_json(ids: set[int | None]) -> list[dict[str, Any]]:
+    return []

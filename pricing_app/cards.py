@@ -75,6 +75,9 @@ class Card(Struct, frozen=True, omit_defaults=True):
         return {band.above_tokens for tiers in every_tiers for bands in tiers.values() for band in bands}
 
 
+_decode_card = msgspec.json.Decoder(Card).decode
+
+
 def _key(own: bool, provider: str, model: str) -> str:
     # People type their own rates, so letter case does not matter there.
     return f"own:{provider}/{model}".lower() if own else f"list:{provider}/{model}"
@@ -97,14 +100,26 @@ class PriceList:
         self.find = lru_cache(maxsize=4096)(self._find)
 
     def __iter__(self) -> Iterator[Card]:
-        return map(msgspec.json.Decoder(Card).decode, self._stored.values())
+        return map(_decode_card, self._stored.values())
+
+    def search(self, text: str) -> Iterator[Card]:
+        """The cards whose provider or model holds the text, own rates first."""
+        keys = sorted((key for key in self._stored if text.lower() in key.lower()), key=lambda key: key[0] != "o")
+        return (_decode_card(self._stored[key]) for key in keys)
+
+    def differing_from(self, other: "PriceList") -> Iterator[tuple[Card | None, Card | None]]:
+        """Pairs of the other's card and this one's."""
+        for key in sorted(self._stored.keys() | other._stored.keys()):
+            old, new = other._stored.get(key), self._stored.get(key)
+            if old != new:
+                yield _decode_card(old) if old else None, _decode_card(new) if new else None
 
     def _find(self, upstream: str, provider: str, *models: str) -> Card | None:
         """Own rates come before list prices. Names match whole, never by prefix."""
         names = [name for model in models for name in _spellings(model)]
         keys = [_key(True, owner, name) for name in names for owner in (upstream, provider)]
         keys += [_key(False, provider, name) for name in names]
-        return next((msgspec.json.decode(self._stored[key], type=Card) for key in keys if key in self._stored), None)
+        return next((_decode_card(self._stored[key]) for key in keys if key in self._stored), None)
 
     def card_for(self, tariff: Tariff) -> Card | None:
         return self.find(tariff.upstream, tariff.provider, tariff.model, tariff.requested_model)

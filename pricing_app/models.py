@@ -3,6 +3,7 @@
 from typing import Any
 
 from django.db import models
+from django.utils import timezone
 
 
 class DollarField(models.DecimalField):
@@ -21,6 +22,8 @@ class Snapshot(models.Model):
     name = models.CharField(max_length=100, unique=True)
     created_at = models.DateTimeField(auto_now_add=True)
     model_count = models.PositiveIntegerField("models")
+    source_digest = models.CharField(max_length=64, blank=True, help_text="The SHA-256 of the imported file.")
+    list_name = models.CharField(max_length=100, blank=True, help_text="For own rates, the list that they lie over.")
     cards = models.BinaryField()
 
     class Meta:
@@ -35,7 +38,7 @@ class Activation(models.Model):
     """The latest one names the current snapshot."""
 
     snapshot = models.ForeignKey(Snapshot, models.PROTECT, related_name="activations")
-    activated_at = models.DateTimeField(auto_now_add=True)
+    activated_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
         ordering = ["-id"]

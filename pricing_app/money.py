@@ -2,6 +2,7 @@
 
 import decimal
 from decimal import Decimal
+from typing import Any, NoReturn
 
 import msgspec
 
@@ -22,10 +23,24 @@ def json_number(amount: Decimal | None) -> msgspec.Raw | None:
     return None if amount is None else msgspec.Raw(digits(amount))
 
 
-def display(amount: Decimal) -> str:
+def display(amount: Decimal | int) -> str:
     """Cents for a dollar or more; otherwise three significant digits, so that nothing reads as $0.00."""
-    size = abs(amount)
+    size = abs(Decimal(amount))
     places = 2 if size >= 1 or not size else 2 - size.adjusted()
     whole, _, fraction = f"{size:,.{places}f}".partition(".")
     text = f"{whole}.{fraction.rstrip('0'):0<2}"
     return f"−${text}" if amount < 0 else f"${text}"
+
+
+def _refuse_bare_dollar(amount: Decimal) -> NoReturn:
+    raise TypeError("A dollar leaves only as a figure, with its basis.")
+
+
+def _plain_text(value: Any) -> str:
+    if isinstance(value, str):
+        return str.__str__(value)
+    raise TypeError(f"{type(value).__name__} cannot be written as JSON.")
+
+
+write_json = msgspec.json.Encoder(enc_hook=_plain_text, decimal_format=_refuse_bare_dollar).encode
+read_exact_json = msgspec.json.Decoder(float_hook=Decimal).decode

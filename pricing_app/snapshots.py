@@ -25,7 +25,7 @@ def install_bundled() -> None:
         )
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=32)
 def load(snapshot_id: int) -> PriceList:
     snapshot = Snapshot.objects.get(pk=snapshot_id)
     return PriceList(snapshot.name, bytes(snapshot.cards), snapshot.pk)

@@ -25,6 +25,11 @@ def django_db_setup(django_db_setup, django_db_blocker):
         populate()
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _queue_through_the_products_celery():
+    import tokentriage.celery  # noqa: F401
+
+
 @pytest.fixture(scope="session")
 def running_provider():
     provider = Provider()

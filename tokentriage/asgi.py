@@ -1,47 +1,53 @@
-"""Sends /tt/ to Django and everything else straight to the proxy.
+"""A web worker's ASGI application: its lifetime, and which path goes where.
 
-Django's handler hops threads for its middleware and signals, which costs several times what a whole hit does.
+The proxy does not pass through Django's handler, which hops threads for its middleware and signals at several times
+the cost of a whole hit.
 """
 
-import os
+import asyncio
 
-from django.conf import settings
-from django.core.asgi import get_asgi_application
-
-os.environ.setdefault("DJANGO_SETTINGS_MODULE", "tokentriage.settings")
-_django = get_asgi_application()
-
-from cache_app.providers.errors import ProxyError  # noqa: E402
-from tokentriage import celery  # noqa: E402, F401 (tasks are queued through this application)
-from tokentriage.proxy.application import Proxy  # noqa: E402
-from tokentriage.proxy.client import Client, Message, Receive, Send  # noqa: E402
-
-_proxy = Proxy()
+from cache_app.providers.errors import ProxyError
+from tokentriage.proxy import gate, health, pipeline
+from tokentriage.proxy.client import Client, Message, Receive, Send
+from tokentriage.proxy.headers import error_headers
+from tokentriage.proxy.pages import PageRelay
+from tokentriage.proxy.visit import Visit
+from tokentriage.proxy.worker import Worker, running_worker
 
 
-async def application(scope: Message, receive: Receive, send: Send) -> None:
-    if scope["type"] == "lifespan":
-        await _proxy.live(receive, send)
-    elif scope["path"].startswith("/tt/") or scope["path"] in ("/", "/tt"):
-        await _pages(scope, receive, send)
-    else:
-        await _proxy.answer(Client(scope, receive, send))
+class Application:
+    _worker: Worker
+    _pages: PageRelay
 
+    def __init__(self, pages_socket: str) -> None:
+        self._pages_socket = pages_socket
 
-async def _pages(scope: Message, receive: Receive, send: Send) -> None:
-    """Django would copy a body of any size to disk before it looked at who sent it."""
-    client = Client(scope, receive, send)
-    limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
-    try:
-        unread = [{"type": "http.request", "body": await client.read_body(limit)}]
-    except ProxyError as error:
-        await client.reply_json(error.status, {"detail": str(error)})
-        return
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._live(receive, send)
+            return
+        client, path = Client(scope, receive, send), scope["path"]
+        if path.startswith("/tt/") or path in ("/", "/tt", "/favicon.ico"):
+            await self._pages.relay(client)
+        elif probe := health.PROBES.get(path):
+            await probe(self._worker, client)
+        else:
+            await self._proxy(self._worker, client)
 
-    async def replay() -> Message:
-        return unread.pop() if unread else await receive()
+    async def _proxy(self, worker: Worker, client: Client) -> None:
+        try:
+            route = gate.route(worker, client)
+            caller = gate.known_caller(worker, client) or await gate.new_caller(worker, client)
+        except ProxyError as error:
+            await client.reply(error.status, error_headers(error), error.body(gate.api_of(client)))
+        else:
+            await pipeline.run(Visit(worker, client, route, caller))
 
-    # Django's request ignores a body that came in chunks, with no length.
-    if b"content-length" not in client.headers:
-        scope["headers"] = [*scope["headers"], (b"content-length", b"%d" % len(unread[0]["body"]))]
-    await _django(scope, replay, send)  # type: ignore[arg-type]
+    async def _live(self, receive: Receive, send: Send) -> None:
+        await receive()
+        async with running_worker() as self._worker, PageRelay(self._pages_socket) as self._pages:
+            await send({"type": "lifespan.startup.complete"})
+            await receive()
+            # Requests cut off at the deadline have just been cancelled, and need a turn to write their rows.
+            await asyncio.sleep(0.05)
+        await send({"type": "lifespan.shutdown.complete"})

@@ -1,11 +1,18 @@
 """The `tokentriage` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
 import os
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import Any, BinaryIO
 
 import click
 
 from tokentriage.runtime import SetUpError
+
+
+def _database(*, migrate: bool = True) -> AbstractContextManager[object]:
+    from tokentriage.commands.session import database
+
+    return database(migrate=migrate)
 
 
 class _Commands(click.Group):
@@ -45,9 +52,7 @@ def keys() -> None:
 @click.option("--name", required=True, help="What the key is for.")
 def create_key(project: str, name: str) -> None:
     """Print a new proxy key."""
-    from tokentriage.commands.session import database
-
-    with database():
+    with _database():
         from tokentriage.commands import credentials
 
         click.echo(credentials.create_key(project, name))
@@ -64,12 +69,46 @@ def tokens() -> None:
 @click.option("--name", default="command line", help="What the token is for.")
 def create_token(role: str, project: str | None, name: str) -> None:
     """Print a new REST API token."""
-    from tokentriage.commands.session import database
-
-    with database():
+    with _database():
         from tokentriage.commands import credentials
 
         click.echo(credentials.create_token(role, project, name))
+
+
+@main.group()
+def prices() -> None:
+    """Price snapshots."""
+
+
+@prices.command("import")
+@click.argument("file", type=click.File("rb"))
+@click.option("--confirm", is_flag=True, help="Import rates that look implausible.")
+@click.option("--replace-own", is_flag=True, help="Drop own rates that this file does not have.")
+def import_prices(file: BinaryIO, confirm: bool, replace_own: bool) -> None:
+    """Import a LiteLLM price list, or a CSV of your own rates, as the new current snapshot."""
+    with _database():
+        from tokentriage.commands import prices
+
+        prices.import_prices(file, confirmed=confirm, replace_own=replace_own)
+
+
+@prices.command()
+@click.option("--model", help="Only this model's rows.")
+def backfill(model: str | None) -> None:
+    """Price, under the current snapshot, the rows that had no price."""
+    with _database():
+        from evidence_app import unpriced
+
+        click.echo(f"Rows priced: {unpriced.backfill(model):,}")
+
+
+@main.command()
+@click.argument("statement", type=click.File("rb"))
+def verify(statement: BinaryIO) -> None:
+    """Recompute a downloaded JSON statement from the counts and rates inside it. No server is needed."""
+    from tokentriage.commands.verify import run
+
+    run(statement.read())
 
 
 @main.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)
@@ -78,7 +117,5 @@ def manage(arguments: tuple[str, ...]) -> None:
     """Run one of Django's commands, such as changepassword or shell."""
     from django.core.management import execute_from_command_line
 
-    from tokentriage.commands.session import database
-
-    with database(migrate=arguments[:1] not in (("makemigrations",), ("migrate",), ("showmigrations",), ("check",))):
+    with _database(migrate=arguments[:1] not in (("makemigrations",), ("migrate",), ("showmigrations",), ("check",))):
         execute_from_command_line(["tokentriage manage", *arguments])

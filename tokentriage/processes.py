@@ -1,24 +1,29 @@
-"""The long-running children of `serve`: `python -m tokentriage.processes web FD` and `… recorder`."""
+"""The long-running children of `serve`: `python -m tokentriage.processes NAME ARGUMENTS`."""
 
 import gc
+import logging
 import resource
 import signal
 import socket
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 
 import django
-import uvicorn
 from django.conf import settings
 
 
-def web(fd: str) -> None:
+def web(fd: str, pages_socket: str) -> None:
+    import uvicorn
+
+    from tokentriage.asgi import Application  # Its models need Django set up.
+
     with suppress(ValueError, OSError):  # Each stream holds two sockets, and the usual limit is 1,024.
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     config = uvicorn.Config(
-        "tokentriage.asgi:application",
+        Application(pages_socket),
         loop="uvloop",
         http="httptools",
         ws="none",
@@ -37,10 +42,31 @@ def web(fd: str) -> None:
     uvicorn.Server(config).run(sockets=[socket.socket(fileno=int(fd))])
 
 
+def pages(pages_socket: str) -> None:
+    import waitress
+    from django.core.wsgi import get_wsgi_application
+
+    import tokentriage.celery  # Tasks are queued through this application.
+    import tokentriage.urls  # noqa: F401
+
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+    _collect_garbage_less_often()
+    waitress.serve(
+        get_wsgi_application(),
+        unix_socket=pages_socket,
+        threads=8,
+        connection_limit=1000,
+        asyncore_use_poll=True,
+        channel_timeout=3600,
+        outbuf_high_watermark=2**20,
+        ident=None,
+        _quiet=True,
+    )
+
+
 def recorder() -> None:
     stopping = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
-    django.setup()
     from evidence_app.recorder import Recorder  # Its models need Django set up.
 
     _collect_garbage_less_often()
@@ -53,7 +79,6 @@ def _collect_garbage_less_often() -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "web":
-        web(sys.argv[2])
-    else:
-        recorder()
+    django.setup()
+    processes: dict[str, Callable[..., None]] = {"web": web, "pages": pages, "recorder": recorder}
+    processes[sys.argv[1]](*sys.argv[2:])

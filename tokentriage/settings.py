@@ -21,6 +21,9 @@ BUILT_IN_UPSTREAMS = {
     "anthropic": (ENVIRONMENT.anthropic_base_url, ENVIRONMENT.anthropic_api_key),
 }
 
+PRICE_URL = ENVIRONMENT.price_url
+PRICE_REFRESH_SECONDS = max(round(ENVIRONMENT.price_refresh_hours * 3600), 1)
+
 _database = {"connect_timeout": 5} | conninfo_to_dict(DATA_FOLDER.database_url)
 DATABASE_URL = make_conninfo(**_database)  # type: ignore[arg-type]
 DATABASES = {
@@ -29,6 +32,8 @@ DATABASES = {
         **{name.upper(): _database.pop(name, "") for name in ("user", "password", "host", "port")},
         "NAME": _database.pop("dbname", "tokentriage"),
         "OPTIONS": _database,
+        "CONN_MAX_AGE": 300,
+        "CONN_HEALTH_CHECKS": True,
     }
 }
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
@@ -50,7 +55,7 @@ INSTALLED_APPS = [
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
-    "servestatic.middleware.ServeStaticMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
     "tokentriage.dashboard.middleware.page_guards",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -75,8 +80,7 @@ TEMPLATES = [
     }
 ]
 STATIC_URL = "/tt/static/"
-SERVESTATIC_USE_FINDERS = True
-SERVESTATIC_USE_STATIC_ROOT = False
+WHITENOISE_USE_FINDERS = True
 
 TIME_ZONE = "UTC"
 USE_I18N = False
@@ -130,10 +134,16 @@ CELERY_BROKER_TRANSPORT_OPTIONS = {
 }
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_TASK_IGNORE_RESULT = True
+CELERY_TASK_PUBLISH_RETRY_POLICY = {"max_retries": 1}
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"
 CELERY_BEAT_SCHEDULE = {
-    "expire": {"task": "cache_app.tasks.delete_expired_entries", "schedule": 60, "options": {"expires": 60}},
+    task: {"task": task, "schedule": seconds, "options": {"expires": seconds}}
+    for task, seconds in {
+        "cache_app.tasks.delete_expired_entries": 60,
+        "evidence_app.tasks.reprice": 10,
+        "evidence_app.tasks.refresh_prices": min(60, PRICE_REFRESH_SECONDS),
+    }.items()
 }
 
 LOGGING = {

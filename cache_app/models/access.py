@@ -37,6 +37,10 @@ class Project(models.Model):
     def __str__(self) -> str:
         return self.slug
 
+    @classmethod
+    def slugs(cls) -> dict[int, str]:
+        return dict(cls.objects.values_list("id", "slug"))
+
 
 class Credential(models.Model):
     """A secret of ours. It is shown once and stored only as a hash."""

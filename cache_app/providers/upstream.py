@@ -85,7 +85,7 @@ class UpstreamClient:
                 method,
                 url,
                 headers=headers,
-                data=_payload(body),
+                data=payload(body),
                 allow_redirects=False,
                 proxy=target.forward_proxy,
             )
@@ -120,7 +120,7 @@ class UpstreamClient:
         await self._session.close()
 
 
-def _payload(body: bytes) -> bytes | io.BytesIO | None:
+def payload(body: bytes) -> bytes | io.BytesIO | None:
     # aiohttp writes a file object in pieces, so a large body does not hold up the event loop.
     return io.BytesIO(body) if len(body) > 2**19 else body or None
 

@@ -9,7 +9,7 @@ def partition(apps: Any, schema_editor: Any) -> None:
     row = apps.get_model("evidence_app", "Row")
     for statement in (
         "ALTER TABLE evidence_app_row RENAME TO unpartitioned",
-        "CREATE TABLE evidence_app_row (LIKE unpartitioned) PARTITION BY RANGE (id)",
+        "CREATE TABLE evidence_app_row (LIKE unpartitioned INCLUDING DEFAULTS) PARTITION BY RANGE (id)",
         "DROP TABLE unpartitioned",
         "ALTER TABLE evidence_app_row ADD PRIMARY KEY (id)",
         # Room for an updated sum beside the old one spares the indexes.

@@ -17,6 +17,9 @@ TOKEN_COLUMNS = tuple(f"{bucket}_tokens" for bucket in BUCKETS)
 SOURCE_TOKEN_COLUMNS = tuple(f"source_{column}" for column in TOKEN_COLUMNS)
 
 
+UNPRICED_EMBED = Q(embed_tariff_id__isnull=False, embed_usd__isnull=True)
+
+
 class CostState(StrEnum):
     FREE = "free"
     PRICED = "priced"
@@ -47,6 +50,8 @@ class BandEdge(models.Model):
     """A prompt length above which some snapshot, past or present, changes a rate. Rollups are split at each."""
 
     tokens = models.BigIntegerField(primary_key=True)
+    is_applied = models.BooleanField(default=False)
+    """Older rows have been split at it too."""
 
     def __str__(self) -> str:
         return str(self.tokens)
@@ -80,6 +85,8 @@ class Row(models.Model):
 
     usage_source = models.TextField(choices=choices(UsageSource))
     tariff_id = models.UUIDField(null=True)
+    prompt_tokens = models.IntegerField()
+    """The length that selects the long-context band."""
     snapshot_id = models.IntegerField()
     cost_state = models.TextField(choices=choices(CostState))
     cost_usd = DollarField(null=True)
@@ -91,6 +98,14 @@ class Row(models.Model):
     source_prompt_tokens = models.IntegerField()
     source_band = models.IntegerField()
     source_duration_ms = models.IntegerField()
+    similarity = models.FloatField(null=True)
+    licence_id = models.BigIntegerField(null=True)
+    is_wrong = models.BooleanField(db_default=False)
+
+    embed_tariff_id = models.UUIDField(null=True)
+    embed_tokens = models.IntegerField()
+    embed_snapshot_id = models.IntegerField(null=True)
+    embed_usd = DollarField(null=True)
     revision = models.SmallIntegerField()
 
     class Meta:
@@ -100,6 +115,7 @@ class Row(models.Model):
             models.Index(fields=["key", "id"], name="row_by_key"),
             models.Index(fields=["project", "id"], name="row_by_project"),
             models.Index(fields=["id"], condition=Q(cost_state="unpriced"), name="row_unpriced"),
+            models.Index(fields=["id"], condition=UNPRICED_EMBED, name="row_unpriced_embed"),
         ]
 
     def __str__(self) -> str:
@@ -125,6 +141,10 @@ FACETS = (
     "unpriced_tariff_id",
     "source_tariff_id",
     "source_band",
+    "licence_id",
+    "is_wrong",
+    "embed_snapshot_id",
+    "unpriced_embed_tariff_id",
 )
 
 
@@ -150,11 +170,16 @@ class Rollup(models.Model):
     unpriced_tariff_id = models.UUIDField(null=True)
     source_tariff_id = models.UUIDField(null=True)
     source_band = models.IntegerField(null=True)
+    licence_id = models.BigIntegerField(null=True)
+    is_wrong = models.BooleanField(null=True)
+    embed_snapshot_id = models.IntegerField(null=True)
+    unpriced_embed_tariff_id = models.UUIDField(null=True)
 
     requests = models.BigIntegerField()
     errors = models.BigIntegerField()
     cost_usd = DollarField()
     discount_usd = DollarField()
+    embed_usd = DollarField()
     avoided_ms = models.BigIntegerField()
 
     class Meta:

@@ -6,4 +6,4 @@ from pathlib import Path
 from pricing_app.cards import write_cards
 from pricing_app.importers.litellm import read_litellm
 
-sys.stdout.buffer.write(write_cards(read_litellm(Path(sys.argv[1]).read_text(encoding="utf-8"))))
+sys.stdout.buffer.write(write_cards(read_litellm(Path(sys.argv[1]).read_bytes())))

@@ -39,9 +39,9 @@ _FLOAT_DIGITS = Context(prec=15)
 _SMALLEST, _LARGEST = Decimal("1E-20"), Decimal("1E+8")
 
 
-def read_litellm(text: str) -> list[Card]:
+def read_litellm(content: str | bytes) -> list[Card]:
     try:
-        entries = json.loads(text, parse_float=Decimal)
+        entries = json.loads(content, parse_float=Decimal)
     except (ValueError, ArithmeticError, RecursionError) as error:
         raise PriceFileError(f"The price list is not valid JSON: {error}") from error
     if not isinstance(entries, dict):

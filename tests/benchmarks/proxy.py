@@ -70,7 +70,7 @@ def ours(upstream, core, options):
     with rig.scratch() as folder, Product(folder, upstream.url) as product:
         tenant = product.start().tenant()
         tenant.rule(semantic="off")
-        [worker] = product.children("web")
+        [worker] = product.children("processes web")
         rig.pin(worker, core)
 
         def await_rows(sent):

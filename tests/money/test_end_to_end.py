@@ -1,9 +1,13 @@
 """Dollars as the API shows them after real traffic."""
 
+import json
 from decimal import Decimal
 
 from tests.support import replies
+from tests.support.environment import eventually
+from tests.support.prices import HEADER, listed
 from tests.support.product import question, status
+from tests.support.provider import Script
 
 SNAPSHOT = "litellm@2027-01-01#2f9ea8b"
 BASIS = f"source_usage repriced @ {SNAPSHOT}, fixed usage"
@@ -98,3 +102,24 @@ def test_the_providers_discount_stands_apart_from_savings(tenant, provider):
     assert stats["spend"]["usd"] == stats["savings"]["usd"] == Decimal("0.03303")
     assert stats["provider_discount"]["usd"] == Decimal("-0.006")
     assert stats["savings"]["conservative"]["usd"] == Decimal("0.00543")
+
+
+def test_prices_change_by_command_and_by_api_under_a_running_server(own_product, provider, tmp_path):
+    product = own_product.start()
+    tenant = product.tenant()
+    provider.answer = lambda call: Script(
+        replies.chat(model="m", usage={"prompt_tokens": 1000, "completion_tokens": 200})
+    )
+    for _ in range(3):
+        tenant.send(question(model="m"))
+    tenant.stats(requests=3)
+    (tmp_path / "rates.csv").write_text(f"{HEADER}openai,m,2,8")
+    assert "m: licensed $0.00 to $0.0072" in product.run("prices", "import", "rates.csv").stdout
+    assert product.api("POST", "prices/backfill").status_code == 202
+    eventually(lambda: tenant.stats(requests=3)["spend"]["usd"] == Decimal("0.0036"), seconds=30)
+    assert tenant.stats(requests=3)["spend"]["total_tokens"] == 1200
+
+    banded = {"input_cost_per_token_above_1k_tokens": 1e-6, "output_cost_per_token_above_1k_tokens": 1e-6}
+    product.api("POST", "prices/snapshots?replace_own=true", json.loads(listed(m=(1, 0, banded))))
+    eventually(lambda: tenant.stats(requests=3)["savings"]["usd"] == Decimal("0.002"), seconds=30)
+    eventually(lambda: tenant.send(question(model="m")).headers["x-tt-saved-usd"] == "0.001", seconds=2)

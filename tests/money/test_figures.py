@@ -8,7 +8,7 @@ import pytest
 from evidence_app import figures
 from evidence_app.selection import Selection
 from evidence_app.totals import totals_for
-from tokentriage.api.formats import encode_json
+from pricing_app.money import write_json
 
 
 @pytest.mark.django_db
@@ -32,7 +32,7 @@ def test_a_figure_needs_a_basis_and_a_decimal():
 
 def test_a_dollar_is_serialised_only_through_its_figure_and_with_exact_digits():
     figure = figures.Metacost(usd=Decimal("1234567.000000000000123E-7"), basis="b")
-    assert encode_json(figure.as_json()) == b'{"usd":0.1234567000000000000123,"basis":"b"}'
+    assert write_json(figure.as_json()) == b'{"usd":0.1234567000000000000123,"basis":"b","unpriced_calls":0}'
     for bare in (figure.usd, figure):
         with pytest.raises(TypeError, match="basis"):
-            encode_json({"usd": bare})
+            write_json({"usd": bare})

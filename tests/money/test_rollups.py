@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from evidence_app.models import Row
-from evidence_app.outcome import Status, UsageSource
+from evidence_app.outcome import REQUEST_STATUSES, Status, UsageSource
 from evidence_app.periods import Grain, pieces, steps
 from evidence_app.receipts import receipts_for
 from evidence_app.selection import Selection
@@ -29,7 +29,7 @@ MODELS = ["gpt-4o-mini", "gpt-5.6-sol", "unlisted"]
 requests = st.fixed_dictionaries(
     {
         "key": st.integers(0, 2),
-        "status": st.sampled_from(Status),
+        "status": st.sampled_from(REQUEST_STATUSES),
         "at": moments.map(lambda moment: moment.timestamp() + 0.0005),
         "used": st.builds(
             usage,
@@ -129,6 +129,6 @@ def test_steps_cover_a_period_once_across_clock_changes(start, grain, zone):
 @pytest.mark.django_db
 def test_figures_take_the_same_few_queries_whatever_the_rows(django_assert_max_num_queries):
     key = new_key()
-    record(*(outcome(key, status, usage(f"model-{number}")) for number in range(30) for status in Status))
+    record(*(outcome(key, status, usage(f"model-{number}")) for number in range(30) for status in REQUEST_STATUSES))
     with django_assert_max_num_queries(7):
         assert totals_for(Selection()).requests == 120

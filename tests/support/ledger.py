@@ -4,6 +4,7 @@ import time
 from decimal import Decimal
 
 from django.db import transaction
+from msgspec.structs import replace
 
 from cache_app.models import Project, ProxyKey
 from evidence_app.ids import new_id
@@ -58,3 +59,26 @@ def outcome(key, status=Status.MISS, used=None, at=None, **fields):
 def record(*outcomes):
     save_outcomes(outcomes)
     return outcomes
+
+
+def mixed_traffic(key, at=None):
+    """Rows that give every figure a value and every exclusion a count."""
+    cached = usage("claude-opus-5", "anthropic", input=10, cache_read=900, cache_write=8000, output=200)
+    cached = replace(cached, tariff=replace(cached.tariff, fees=(("web_search", 2),)), reported_usd=Decimal("0.5"))
+    embedded = usage("text-embedding-3-small", input=12)
+    return record(
+        *(outcome(key, status, at=at, tags=("=cmd|' /C calc'!A0", "a;-b")) for status in ("miss", "hit", "would_hit")),
+        *(outcome(key, status, cached, at) for status in ("miss", "hit")),
+        *(
+            outcome(key, status, usage("gpt-5.6-sol", input=size), at)
+            for status in ("miss", "hit")
+            for size in (272_000, 272_001)
+        ),
+        *(outcome(key, status, usage("=unlisted"), at) for status in ("miss", "hit")),
+        *(
+            outcome(key, status, cached, at, kind=Kind.SEMANTIC, embed_usage=embedded)
+            for status in ("hit", "would_hit")
+        ),
+        outcome(key, "judging", at=at),
+        outcome(key, at=at, usage=None, usage_source=UsageSource.MISSING),
+    )

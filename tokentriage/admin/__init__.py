@@ -1,5 +1,5 @@
 """The admin's pages."""
 
-from tokentriage.admin import configuration, ledger, people
+from tokentriage.admin import configuration, ledger, people, prices
 
-__all__ = ["configuration", "ledger", "people"]
+__all__ = ["configuration", "ledger", "people", "prices"]

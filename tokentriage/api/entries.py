@@ -11,12 +11,11 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from cache_app.exact.record import EntryFilter, PurgeIncompleteError
+from cache_app.exact.record import EntryFilter
 from cache_app.models import StoredEntry
 from tokentriage import purging
 from tokentriage.access import granted
 from tokentriage.api.configuration import KeyField, ProjectField
-from tokentriage.api.failures import Unavailable
 from tokentriage.api.formats import Strict
 
 
@@ -97,7 +96,4 @@ class PurgeView(APIView):
         filters = [selected]
         if access.project_ids is not None and selected.project_id is None:
             filters = [replace(selected, project_id=project_id) for project_id in access.project_ids]
-        try:
-            return Response({"purged": purging.purge_all(filters)})
-        except PurgeIncompleteError as error:
-            raise Unavailable(str(error)) from error
+        return Response({"purged": purging.purge_all(filters)})

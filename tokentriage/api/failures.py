@@ -10,6 +10,10 @@ from rest_framework import exceptions, serializers
 from rest_framework.response import Response
 from rest_framework.views import exception_handler
 
+from cache_app.exact.record import PurgeIncompleteError
+from evidence_app.statements.closing import CannotCloseError
+from tokentriage.queueing import QueueUnavailableError
+
 
 class Conflict(exceptions.APIException):
     status_code = 409
@@ -23,9 +27,13 @@ def explain_failure(error: Exception, context: dict[str, Any]) -> Response | Non
     if isinstance(error, ModelValidationError):
         error = exceptions.ValidationError(serializers.as_serializer_error(error))
     elif isinstance(error, ProtectedError):
-        error = Conflict("It has keys or tokens, which its rows name, so it cannot be deleted. Revoke them instead.")
+        error = Conflict("Keys, tokens or statements name it, so it cannot be deleted. Revoke its keys instead.")
     elif isinstance(error, IntegrityError):
         error = Conflict("Another change got there first. Read the current state and try again.")
+    elif isinstance(error, CannotCloseError):
+        error = Conflict(str(error))
+    elif isinstance(error, PurgeIncompleteError | QueueUnavailableError):
+        error = Unavailable(str(error))
     elif isinstance(error, OperationalError | InterfaceError):
         error = Unavailable("Postgres cannot be reached. Try again shortly.")
     return exception_handler(error, context)

@@ -1,12 +1,9 @@
 """How the API reads bodies and writes results and lists."""
 
 from collections.abc import Mapping
-from decimal import Decimal
-from typing import Any, NoReturn
+from typing import Any
 
-import msgspec
 from django.core.exceptions import ValidationError as ModelValidationError
-from django.utils.functional import Promise
 from rest_framework import exceptions, serializers
 from rest_framework.pagination import CursorPagination
 from rest_framework.parsers import BaseParser
@@ -15,19 +12,7 @@ from rest_framework.response import Response
 
 from cache_app.providers.body import parse_json
 from cache_app.providers.errors import ProxyError
-
-
-def _refuse_bare_dollar(amount: Decimal) -> NoReturn:
-    raise TypeError("A dollar leaves only as a figure, with its basis.")
-
-
-def _as_text(value: Any) -> str:
-    if isinstance(value, str | Promise):
-        return str.__str__(str(value))  # A plain str, where DRF has a subclass.
-    raise TypeError(f"{type(value).__name__} cannot be written as JSON.")
-
-
-encode_json = msgspec.json.Encoder(enc_hook=_as_text, decimal_format=_refuse_bare_dollar).encode
+from pricing_app.money import write_json
 
 
 class ExactJsonRenderer(BaseRenderer):
@@ -36,7 +21,7 @@ class ExactJsonRenderer(BaseRenderer):
     charset = None
 
     def render(self, data: Any, accepted_media_type: Any = None, renderer_context: Any = None) -> bytes:
-        return b"" if data is None else encode_json(data)
+        return b"" if data is None else write_json(data)
 
 
 class JsonParser(BaseParser):

@@ -10,9 +10,11 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from cache_app.models import Project
+from evidence_app.breakdown import OWNERS, TooManyStepsError, breakdown
 from evidence_app.models import CostState, Row
 from evidence_app.outcome import Kind, Status
-from evidence_app.periods import BEGINNING, END
+from evidence_app.periods import BEGINNING, END, Grain
 from evidence_app.presentation import row_json
 from evidence_app.receipts import receipts_for
 from evidence_app.selection import Selection
@@ -48,13 +50,14 @@ class Requests(viewsets.GenericViewSet):
 
     @extend_schema(operation_id="requests_list", parameters=[_PagedRowFilters], responses=OpenApiTypes.OBJECT)
     def list(self, request: Request) -> Response:
-        rows = _PagedRowFilters.read(request.query_params, granted(request)).rows().prefetch_related("project")
+        rows = _PagedRowFilters.read(request.query_params, granted(request)).rows()
         page: Any = self.paginate_queryset(rows)
-        return self.get_paginated_response([row_json(receipt) for receipt in receipts_for(page)])
+        slugs = Project.slugs()
+        return self.get_paginated_response([row_json(receipt, slugs) for receipt in receipts_for(page)])
 
     @extend_schema(responses=OpenApiTypes.OBJECT)
     def retrieve(self, request: Request, pk: str) -> Response:
-        return Response(row_json(receipts_for([self.get_object()])[0], with_charges=True))
+        return Response(row_json(receipts_for([self.get_object()])[0], Project.slugs(), with_charges=True))
 
 
 def period_json(selection: Selection) -> dict[str, Any]:
@@ -73,6 +76,33 @@ class Stats(APIView):
     def get(self, request: Request) -> Response:
         selection = Filters.read(request.query_params, granted(request)).selection
         return Response({"period": period_json(selection)} | totals_for(selection).as_json())
+
+
+class _BreakdownFilters(Filters):
+    by = serializers.ChoiceField([*OWNERS, "model", *(grain.value for grain in Grain)])
+    limit = serializers.IntegerField(
+        default=100,
+        min_value=1,
+        max_value=1000,
+        help_text="Of projects, keys, rules, tags or models: those that spent most.",
+    )
+
+
+class Breakdown(APIView):
+    """The five figures by hour, day, month, project, key, model, rule or tag. Tags overlap, so they do not sum."""
+
+    readers = SEE_DOLLARS
+
+    @extend_schema(parameters=[_BreakdownFilters], responses=OpenApiTypes.OBJECT)
+    def get(self, request: Request) -> Response:
+        filters = _BreakdownFilters.read(request.query_params, granted(request))
+        by, limit = filters.validated_data["by"], filters.validated_data["limit"]
+        try:
+            parts = breakdown(filters.selection, by, zone=filters.zone, limit=limit)
+        except TooManyStepsError as error:
+            raise serializers.ValidationError({"by": [str(error)]}) from error
+        results = [{by: part.value, "name": part.name} | part.totals.as_json() for part in parts.shown]
+        return Response({"results": results, "next": None, "not_shown": parts.not_shown})
 
 
 class Evidence(APIView):

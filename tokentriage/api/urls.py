@@ -4,7 +4,7 @@ from drf_spectacular.renderers import OpenApiJsonRenderer, OpenApiJsonRenderer2
 from drf_spectacular.views import SpectacularAPIView
 from rest_framework.routers import SimpleRouter
 
-from tokentriage.api import configuration, entries, ledger
+from tokentriage.api import configuration, entries, exports, ledger, prices, statements
 from tokentriage.api.failures import no_such_path
 
 router = SimpleRouter(trailing_slash=False)
@@ -14,10 +14,19 @@ router.register("keys", configuration.Keys)
 router.register("upstreams", configuration.Upstreams)
 router.register("cache/rules", configuration.Rules)
 router.register("cache/entries", entries.Entries)
+router.register("prices/snapshots", prices.Snapshots)
+router.register("prices/repricings", prices.Repricings)
+router.register("statements", statements.Statements)
 
 urlpatterns = [
     *router.urls,
     path("cache/stats", ledger.Stats.as_view()),
+    path("cache/breakdown", ledger.Breakdown.as_view()),
+    path("prices/unpriced", prices.Unpriced.as_view()),
+    path("prices/backfill", prices.Backfill.as_view()),
+    path("exports/requests.csv", exports.RequestsCsv.as_view()),
+    path("exports/requests.jsonl", exports.RequestsJsonLines.as_view()),
+    path("exports/focus.csv", exports.Focus.as_view()),
     path("cache/evidence", ledger.Evidence.as_view()),
     path("cache/purge", entries.PurgeView.as_view()),
     path("schema", SpectacularAPIView.as_view(renderer_classes=[OpenApiJsonRenderer2, OpenApiJsonRenderer])),

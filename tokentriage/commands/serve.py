@@ -23,6 +23,7 @@ from tokentriage.runtime.supervisor import Child, Supervisor
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _START_SECONDS = 120
+_PROCESSES = "tokentriage.processes"
 
 
 def run(host: str, port: int, workers: int, *, with_celery: bool, greet: Callable[[str], None] | None = None) -> None:
@@ -53,8 +54,12 @@ def run(host: str, port: int, workers: int, *, with_celery: bool, greet: Callabl
         if is_embedded:
             running.enter_context(locked(embedded.serving_lock(folder)))
 
-        supervisor.start(_python(folder, "The recorder", "tokentriage.processes", "recorder", stop_seconds=30))
-        web = [_web_worker(folder, number, port_socket) for number in range(1, workers + 1)]
+        pages_socket = str(folder.pages_socket(port_socket.getsockname()[1]))
+        supervisor.start(
+            _python(folder, "The recorder", _PROCESSES, "recorder", stop_seconds=30),
+            _python(folder, "The page server", _PROCESSES, "pages", pages_socket),
+        )
+        web = [_web_worker(folder, number, port_socket, pages_socket) for number in range(1, workers + 1)]
         supervisor.start(*web)
         running.callback(port_socket.close)  # First, so that new callers are refused rather than left waiting.
         _await_ready(port_socket, web)
@@ -110,11 +115,10 @@ def _python(
     return Child(name, [sys.executable, "-m", module, *arguments], options, stop_seconds=stop_seconds)
 
 
-def _web_worker(folder: DataFolder, number: int, port_socket: socket.socket) -> Child:
+def _web_worker(folder: DataFolder, number: int, port_socket: socket.socket, pages_socket: str) -> Child:
     fd, stop_seconds = port_socket.fileno(), folder.environment.shutdown_seconds + 10
-    return _python(
-        folder, f"Web worker {number}", "tokentriage.processes", "web", str(fd), stop_seconds=stop_seconds, fd=fd
-    )
+    arguments = ("web", str(fd), pages_socket)
+    return _python(folder, f"Web worker {number}", _PROCESSES, *arguments, stop_seconds=stop_seconds, fd=fd)
 
 
 def _celery(folder: DataFolder) -> list[Child]:

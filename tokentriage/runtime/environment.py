@@ -101,6 +101,10 @@ class Environment:
     shutdown_seconds: float = _variable(30, "How long calls in flight get to finish when the product stops.", _positive)
     max_body_mb: float = _variable(64, "A larger request gets a 413.", _positive)
     max_entry_mb: float = _variable(20, "A larger reply is relayed and not stored.", _positive)
+    price_url: str = _variable(
+        "", "A price list to import on a schedule. Unset, nothing is fetched.", _url("https", "http")
+    )
+    price_refresh_hours: float = _variable(24, "How often that list is fetched.", _positive)
     public_url: str = _variable(
         "",
         "The address that people use, such as `https://llm.example.com`, when a reverse proxy is in front.",

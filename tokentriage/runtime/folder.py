@@ -69,6 +69,9 @@ class DataFolder:
     def redis_url(self) -> str:
         return self.environment.redis_url or f"unix://{self._socket_root / self.run.name}/redis.sock"
 
+    def pages_socket(self, port: int) -> Path:
+        return self._socket_root / self.run.name / f"pages-{port}.sock"
+
     @cached_property
     def _socket_root(self) -> Path:
         """The data folder, under a short name if its own will not do."""

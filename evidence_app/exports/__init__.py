@@ -1,0 +1,1 @@
+"""Rows and spend as files, streamed in constant memory."""

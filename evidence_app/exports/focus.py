@@ -1,0 +1,104 @@
+"""Spend alone, as FOCUS 1.2: one line for each UTC day, key, model, set of tags and snapshot."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import reduce
+from operator import add
+from typing import Any
+
+from django.db.models import Count, F, Sum
+
+from cache_app.models import Project, ProxyKey
+from evidence_app import sums, tariffs
+from evidence_app.exports.spreadsheet import as_text, as_usd, csv_lines
+from evidence_app.figures import Spend
+from evidence_app.models import CostState
+from evidence_app.models.ledger import TOKEN_COLUMNS
+from evidence_app.outcome import Status
+from evidence_app.periods import Grain, steps
+from evidence_app.selection import Selection
+from evidence_app.totals import totals_for
+from pricing_app import snapshots
+from pricing_app.usage import Tariff
+
+COLUMNS = (
+    *("BilledCost", "BillingAccountId", "BillingAccountName", "BillingCurrency", "BillingPeriodEnd"),
+    *("BillingPeriodStart", "ChargeCategory", "ChargeClass", "ChargeDescription", "ChargeFrequency", "ChargePeriodEnd"),
+    *("ChargePeriodStart", "ConsumedQuantity", "ConsumedUnit", "ContractedCost", "EffectiveCost", "InvoiceId"),
+    *("InvoiceIssuerName", "ListCost", "PricingQuantity", "PricingUnit", "ProviderName", "PublisherName"),
+    *("ResourceId", "ResourceName", "ServiceCategory", "ServiceName", "ServiceSubcategory", "SubAccountId"),
+    *("SubAccountName", "Tags", "x_Model", "x_Requests", "x_CostBasis", "x_PriceSnapshot"),
+    *("x_ExportUnpricedRequests", "x_ExportRequestsWithoutUsage"),
+)
+
+
+def as_focus(selection: Selection) -> Iterator[bytes]:
+    """A cost cannot be null in FOCUS, so unpriced calls have no line. Every line counts them instead."""
+    yield csv_lines([COLUMNS])
+    spend, span = totals_for(selection).spend, sums.span()
+    if not span:
+        return
+    for start, end in steps(
+        max(selection.start, Grain.DAY.floor(span[0])), min(selection.end, Grain.DAY.ceiling(span[1])), Grain.DAY, UTC
+    ):
+        rows = replace(selection, start=start, end=end).rows().filter(cost_state=CostState.PRICED)
+        found: list[Any] = list(
+            rows.exclude(status=Status.JUDGING)
+            .order_by()
+            .values("project_id", "key_id", "tariff_id", "tags", "snapshot_id")
+            .annotate(usd=Sum("cost_usd"), requests=Count("*"), quantity=Sum(reduce(add, map(F, TOKEN_COLUMNS))))
+        )
+        terms, names, slugs = tariffs.load(group["tariff_id"] for group in found), snapshots.names(), Project.slugs()
+        keys = dict(ProxyKey.objects.filter(pk__in={group["key_id"] for group in found}).values_list("id", "name"))
+        day = _day(start, end, spend)
+        lines = (
+            day | _line(group, terms[group["tariff_id"]], names[group["snapshot_id"]], slugs[group["project_id"]], keys)
+            for group in found
+        )
+        yield csv_lines([line.get(column, "") for column in COLUMNS] for line in lines)
+
+
+def _time(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%dT%H:%M:%SZ}"
+
+
+def _day(start: datetime, end: datetime, spend: Spend) -> dict[str, Any]:
+    month = Grain.MONTH.floor(start)
+    return {
+        "BillingCurrency": "USD",
+        "BillingPeriodStart": _time(month),
+        "BillingPeriodEnd": _time(Grain.MONTH.after(month)),
+        "ChargePeriodStart": _time(start),
+        "ChargePeriodEnd": _time(end),
+        "ChargeCategory": "Usage",
+        "ChargeFrequency": "Usage-Based",
+        "ConsumedUnit": "Tokens",
+        "PricingUnit": "Tokens",
+        "ServiceCategory": "AI and Machine Learning",
+        "ServiceSubcategory": "Generative AI",
+        "x_ExportUnpricedRequests": spend.unpriced_rows,
+        "x_ExportRequestsWithoutUsage": spend.rows_without_usage,
+    }
+
+
+def _line(group: dict[str, Any], tariff: Tariff, snapshot: str, project: str, keys: dict[int, str]) -> dict[str, Any]:
+    provider, model = as_text(tariff.provider), as_text(tariff.model)
+    return {
+        # One amount in all four: a gap between them would read as a saving.
+        **dict.fromkeys(("BilledCost", "EffectiveCost", "ContractedCost", "ListCost"), as_usd(group["usd"])),
+        **dict.fromkeys(("ProviderName", "PublisherName", "InvoiceIssuerName"), provider),
+        **dict.fromkeys(("BillingAccountId", "BillingAccountName"), as_text(tariff.upstream)),
+        **dict.fromkeys(("SubAccountId", "SubAccountName"), as_text(project)),
+        **dict.fromkeys(("ConsumedQuantity", "PricingQuantity"), group["quantity"]),
+        "ResourceId": f"key-{group['key_id']}",
+        "ResourceName": as_text(keys[group["key_id"]]),
+        "ServiceName": f"{provider} API",
+        "ChargeDescription": f"{model}, {as_text(tariff.tier)} tier",
+        "Tags": as_text(json.dumps(dict.fromkeys(group["tags"], True))) if group["tags"] else "",
+        "x_Model": model,
+        "x_Requests": group["requests"],
+        "x_CostBasis": f"reported usage of forwarded calls priced @ {snapshot}; computed, not invoiced",
+        "x_PriceSnapshot": snapshot,
+    }

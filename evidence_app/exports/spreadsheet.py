@@ -1,0 +1,29 @@
+"""Writes CSV in which users' text stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+from pricing_app.money import digits
+
+# Where a spreadsheet would see a formula begin, also if it splits the line on semicolons or tabs.
+_FORMULA_START = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@])")
+
+
+@lru_cache(maxsize=4096)
+def as_text(text: str) -> str:
+    return _FORMULA_START.sub(r"\1'", text)
+
+
+def as_usd(amount: Decimal | None) -> str:
+    return "" if amount is None else digits(amount)
+
+
+def csv_lines(rows: Iterable[Sequence[Any]]) -> bytes:
+    output = io.StringIO()
+    csv.writer(output).writerows(rows)
+    return output.getvalue().encode()

@@ -1,0 +1,96 @@
+"""Makes a snapshot current, and explains what that does to the savings.
+
+Rollups hold tokens, so savings follow the current snapshot the moment that one row names it: there is never a mix.
+Only a new long-context threshold needs work first.
+"""
+
+from operator import attrgetter
+from typing import Any
+
+from django.db import transaction
+
+from cache_app.bulk import Lock, hold
+from evidence_app import sums
+from evidence_app.bands import missing_edges, split_for
+from evidence_app.breakdown import split
+from evidence_app.figures import Change
+from evidence_app.models import Repricing
+from evidence_app.outcome import claim_of
+from evidence_app.selection import Selection
+from evidence_app.totals import Accountant, Totals
+from pricing_app import snapshots
+from pricing_app.cards import PriceList
+from pricing_app.models import Activation, Snapshot
+from pricing_app.money import ZERO, write_json
+
+_REPRICED = ("savings", "shadow_savings")
+
+
+def request(snapshot: Snapshot, by: str) -> Repricing:
+    """The snapshot is current on return, unless rows must be split first. `finish_all` does the rest."""
+    repricing = Repricing.objects.create(snapshot=snapshot, requested_by=by)
+    is_next = not Repricing.objects.filter(activated_at=None, id__lt=repricing.pk).exists()
+    if is_next and not missing_edges(snapshots.load(snapshot.pk)):
+        _activate(repricing)
+    return repricing
+
+
+def finish_all() -> None:
+    """Safe to run twice at once, and to kill at any point."""
+    for repricing in Repricing.objects.filter(explanation=None).order_by("id"):
+        after = snapshots.load(repricing.snapshot_id)
+        split_for(after)
+        _activate(repricing)
+        assert repricing.previous_id
+        explanation = write_json(explain(Selection(), snapshots.load(repricing.previous_id), after))
+        Repricing.objects.filter(pk=repricing.pk, explanation=None).update(explanation=explanation)
+
+
+@transaction.atomic
+def _activate(repricing: Repricing) -> None:
+    hold(Lock.ACTIVATION)
+    repricing.refresh_from_db()
+    if not repricing.activated_at:
+        repricing.previous_id = snapshots.current().snapshot_id
+        repricing.activated_at = Activation.objects.create(snapshot_id=repricing.snapshot_id).activated_at
+        repricing.save(update_fields=["previous", "activated_at"])
+
+
+def previous_snapshot() -> Snapshot | None:
+    """The one that was current before this one."""
+    earlier = Activation.objects.exclude(snapshot_id=snapshots.current().snapshot_id).first()
+    return Snapshot.objects.defer("cards").get(pk=earlier.snapshot_id) if earlier else None
+
+
+def natural_baseline(prices: PriceList) -> int:
+    """What a snapshot is compared with: the current one, or for that one, its predecessor."""
+    current_id = snapshots.current().snapshot_id
+    previous = previous_snapshot() if prices.snapshot_id == current_id else None
+    return previous.pk if previous else current_id
+
+
+def explain(selection: Selection, before: PriceList, after: PriceList) -> dict[str, Any]:
+    """The same traffic under both. Spend is absent because it does not move."""
+    groups = [group for group in sums.groups(selection) if claim_of(group)]
+    old, new = Accountant(groups, before), Accountant(groups, after)
+    basis = f"same traffic, new prices: {before.name} to {after.name}"
+    models = []
+    for model, own in sorted(split(groups, attrgetter("served_model")).items()):
+        pair = old.totals(own), new.totals(own)
+        if _amounts(pair[0]) != _amounts(pair[1]):
+            models.append({"model": model, **_moves(*pair, basis)})
+    return {"summary": basis, **_moves(old.totals(groups), new.totals(groups), basis), "models": models}
+
+
+def _amounts(totals: Totals) -> tuple[Any, ...]:
+    savings, shadow = totals.savings, totals.shadow_savings
+    return savings.usd, savings.excluded_semantic.usd, savings.unpriced_hits, shadow.usd, shadow.unpriced_would_hits
+
+
+def _moves(old: Totals, new: Totals, basis: str) -> dict[str, Any]:
+    moves = {}
+    for name in _REPRICED:
+        before, after = getattr(old, name), getattr(new, name)
+        change = Change(usd=(after.usd or ZERO) - (before.usd or ZERO), basis=basis)
+        moves[name] = {"before": before.as_json(), "after": after.as_json(), "change": change.as_json()}
+    return moves

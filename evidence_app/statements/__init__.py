@@ -1,0 +1,1 @@
+"""Closes a period into a document that can be checked with nothing but itself."""

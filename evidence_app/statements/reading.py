@@ -1,0 +1,51 @@
+"""A statement's facts, and any figure's exclusions, in plain words."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+_COUNTED = {
+    "unpriced_rows": ("call has no price", "calls have no price"),
+    "rows_without_usage": ("call never reported its usage", "calls never reported their usage"),
+    "unpriced_hits": ("hit has no price", "hits have no price"),
+    "unpriced_would_hits": ("would-hit has no price", "would-hits have no price"),
+    "unpriced_calls": ("call has no price", "calls have no price"),
+}
+_EXCLUDED = {
+    "excluded_semantic": ("semantic hit has no licence, or was wrong", "semantic hits have no licence, or were wrong"),
+    "excluded_flagged": ("exact hit was flagged as wrong", "exact hits were flagged as wrong"),
+}
+
+
+def exclusions_of(figure: Mapping[str, Any]) -> Iterator[str]:
+    """For a figure as JSON."""
+    counts = {name: figure.get(name) for name in _COUNTED} | {
+        name: figure[name]["hits"] for name in _EXCLUDED if name in figure
+    }
+    for name, count in counts.items():
+        if count:
+            yield f"{count:,} {(_COUNTED | _EXCLUDED)[name][count != 1]}."
+
+
+def facts_of(statement: Any) -> Iterator[tuple[str, str]]:
+    period, figures = statement["period"], statement["figures"]
+    yield "Period", f"From {_time(period['from'])} until {_time(period['until'])} (dates in {period['time_zone']})"
+    if statement["closed_before_period_ended"]:
+        yield "Incomplete", "It was closed before its period ended, and holds only the requests up to then."
+    filters = ", ".join(f"{name} {value}" for name, value in statement["filters"].items() if name != "tz")
+    yield "Covers", filters or "All projects"
+    counts = ", ".join(f"{count:,} {status.replace('_', '-')}" for status, count in figures["counts"].items())
+    yield "Requests", f"{figures['requests']:,}: {counts}"
+    yield "Savings priced at", statement["snapshot"]
+    for licence in statement["licences"]:
+        measured = f"at least {licence['lower_bound']:.1%} right on {licence['sample_count']} labels"
+        yield f"Licence {licence['licence']}", f"Rule {licence['rule']} in {licence['project']}: {measured}"
+    for model in statement["unpriced_models"]:
+        yield "Unpriced", f"{model['provider']}/{model['model']}: {model['rows']:,} calls, {model['hits']:,} hits"
+    yield "Closed", f"{_time(statement['closed_at'])} by {statement['closed_by']}"
+    if statement["restates"]:
+        yield "Restates", f"Statement {statement['restates']['id']}, priced at {statement['restates']['snapshot']}"
+    yield "SHA-256", statement["sha256"]
+
+
+def _time(iso: str) -> str:
+    return f"{iso[:16].replace('T', ' ')} UTC"

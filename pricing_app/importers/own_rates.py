@@ -1,0 +1,153 @@
+"""Reads a CSV of the operator's own rates, as spreadsheets and people save it."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+
+from charset_normalizer import from_bytes
+
+from pricing_app.cards import Band, Card, Tiers
+from pricing_app.cost import PER_REQUEST_FEE
+from pricing_app.importers import PriceFileError
+from pricing_app.money import digits
+from pricing_app.usage import BUCKETS, STANDARD
+
+_REQUIRED = ("provider", "model", "input_per_mtok", "output_per_mtok")
+_RATES = {f"{bucket}_per_mtok": bucket for bucket in BUCKETS} | {"per_call": PER_REQUEST_FEE}
+_COLUMNS = ("provider", "model", "tier", *_RATES)
+_SEPARATORS = ",;\t|"
+_LINES_BEFORE_HEADER = 50
+_LOOKS_LIKE_A_RATE = re.compile("mtok|token|cache|price|cost|percall")
+_NUMBER = re.compile(r"(\d{1,9}([.,]\d{0,30})?|[.,]\d{1,30})(e[-+]?\d{1,2})?", re.ASCII)
+_DOLLAR_SIGNS = re.compile(r"^(us\$|\$|usd)|(us\$|\$|usd)$")
+_MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_BLANKS = ("", "-", "–", "—", "n/a", "na", "null", "none")
+
+Cells = dict[str, str]
+
+
+def read_own_rates(content: bytes) -> list[Card]:
+    text = str(from_bytes(content).best() or "")
+    rows = list(_rows(text))
+    if not rows:
+        raise PriceFileError("The file has a header and no rates.")
+    mark = _decimal_mark(rows)
+    found: dict[tuple[str, str], dict[str, tuple[int, dict[str, Decimal]]]] = {}
+    for number, cells in rows:
+        rates = _rates(number, cells, mark)
+        tiers = found.setdefault((cells["provider"].lower(), cells["model"].lower()), {})
+        tier = cells.get("tier", "").lower() or STANDARD
+        earlier, known = tiers.setdefault(tier, (number, rates))
+        if known != rates:
+            raise PriceFileError(f"Row {number}: {cells['model']} is also in row {earlier}, with other rates.")
+    return [_card(provider, model, tiers) for (provider, model), tiers in found.items()]
+
+
+def _plain(heading: str) -> str:
+    return re.sub(r"[^a-z0-9]|usd", "", heading.lower())
+
+
+def _rows(text: str) -> Iterator[tuple[int, Cells]]:
+    """Each with its number as a spreadsheet shows it."""
+    separator, header_number, header = _find_header(text)
+    columns = _columns(header_number, header)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    number = 0
+    try:
+        for number, raw in enumerate(reader, 1):
+            cells = [cell.strip() for cell in raw]
+            if number <= header_number or not any(cells) or cells == header or cells[0].startswith("#"):
+                continue
+            if any(cell for position, cell in enumerate(cells) if position >= len(header) or not header[position]):
+                raise PriceFileError(
+                    f"Row {number} has a value under no heading. A number with a decimal comma needs quotes around it."
+                )
+            yield number, {name: cells[position] if position < len(cells) else "" for name, position in columns.items()}
+    except csv.Error as error:
+        raise PriceFileError(f"Row {number + 1} cannot be read: {error}. Is a quote left open?") from error
+
+
+def _find_header(text: str) -> tuple[str, int, list[str]]:
+    for separator in _SEPARATORS:
+        reader = csv.reader(io.StringIO(text[:100_000], newline=""), delimiter=separator, skipinitialspace=True)
+        for number, cells in zip(range(1, _LINES_BEFORE_HEADER), reader, strict=False):
+            if {"provider", "model"} <= set(map(_plain, cells)):
+                return separator, number, [cell.strip() for cell in cells]
+    raise PriceFileError(f"The file is neither a LiteLLM price list nor a CSV with the columns {', '.join(_REQUIRED)}.")
+
+
+def _columns(number: int, header: list[str]) -> dict[str, int]:
+    names = {_plain(name): name for name in _COLUMNS} | {
+        _plain(bucket): name for name, bucket in _RATES.items() if "cache" in name
+    }
+    columns: dict[str, int] = {}
+    for position, heading in enumerate(header):
+        name = names.get(_plain(heading))
+        if name in columns:
+            raise PriceFileError(f"Row {number} has the column {name} twice.")
+        if name:
+            columns[name] = position
+        elif _LOOKS_LIKE_A_RATE.search(_plain(heading)):
+            raise PriceFileError(f"Row {number}: the column '{heading}' is not known. Use: {', '.join(_COLUMNS)}.")
+    if missing := [name for name in _REQUIRED if name not in columns]:
+        raise PriceFileError(f"Row {number}, the header, lacks the column {' and '.join(missing)}.")
+    return columns
+
+
+def _bare(cell: str) -> str:
+    return _DOLLAR_SIGNS.sub("", "".join(cell.lower().split()).removeprefix("'"))
+
+
+def _decimal_mark(rows: list[tuple[int, Cells]]) -> str:
+    """The mark that the file's unmistakable numbers use. With none of those, a point."""
+    examples: dict[str, str] = {}
+    for number, cells in rows:
+        for cell in (_bare(cells[name]) for name in _RATES if name in cells):
+            if (match := _NUMBER.fullmatch(cell)) and not _MAYBE_THOUSANDS.fullmatch(match[0]):
+                for mark in set(cell) & set(".,"):
+                    examples.setdefault(mark, f"'{cell}' in row {number}")
+    if len(examples) > 1:
+        raise PriceFileError(f"The file mixes decimal points and commas: {examples['.']}, and {examples[',']}.")
+    return next(iter(examples), ".")
+
+
+def _rates(number: int, cells: Cells, mark: str) -> dict[str, Decimal]:
+    for name in ("provider", "model"):
+        if not cells[name] or not cells[name].isprintable() or len(cells[name]) > 256:
+            raise PriceFileError(f"Row {number}: {name} is empty, or is not a name.")
+    rates = {}
+    for name, item in _RATES.items():
+        cell = _bare(cells.get(name, ""))
+        if cell in _BLANKS:
+            continue
+        if not _NUMBER.fullmatch(cell):
+            raise PriceFileError(f"Row {number}: {name} is '{cells[name][:40]}', not a dollar amount of zero or more.")
+        if set(cell) & set(".,") - {mark}:
+            raise PriceFileError(
+                f"Row {number}: {name} is '{cells[name]}', which is ambiguous: is that a decimal or a thousands mark? "
+                "Write it with a decimal point, or with two or four decimals."
+            )
+        rates[item] = Decimal(digits(Decimal(cell.replace(",", "."))))
+    if rates.keys() != {PER_REQUEST_FEE} and (
+        missing := [bucket for bucket in ("input", "output") if bucket not in rates]
+    ):
+        raise PriceFileError(f"Row {number}: {missing[0]}_per_mtok is empty. Write 0 if it is free.")
+    return rates
+
+
+def _card(provider: str, model: str, tiers: dict[str, tuple[int, dict[str, Decimal]]]) -> Card:
+    if STANDARD not in tiers:
+        number = min(number for number, _ in tiers.values())
+        raise PriceFileError(f"Row {number}: {model} has a tier's rates and needs a row for its standard ones too.")
+    fees = {}
+    bands: Tiers = {}
+    for tier, (_, rates) in tiers.items():
+        if PER_REQUEST_FEE in rates:
+            fees[PER_REQUEST_FEE] = rates.pop(PER_REQUEST_FEE)
+        if "cache_write" in rates:
+            rates.setdefault("cache_write_long", rates["cache_write"])
+        if rates:
+            bands[tier] = (Band(rates),)
+    return Card(provider, model, bands, usd_per_call=fees, own=True)

@@ -1,0 +1,204 @@
+"""Price snapshots, what changing them did, and what has no price."""
+
+from itertools import islice
+from typing import Any
+
+import msgspec
+from django.shortcuts import get_object_or_404
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema, extend_schema_field
+from rest_framework import serializers, viewsets
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from evidence_app import repricing, tasks
+from evidence_app.bands import missing_edges
+from evidence_app.models import Repricing
+from evidence_app.unpriced import unpriced_models
+from pricing_app import snapshots
+from pricing_app.cards import Card
+from pricing_app.comparison import changes, flat_rates
+from pricing_app.importers import PriceFileError
+from pricing_app.imports import ImplausibleRatesError, import_file
+from pricing_app.models import Snapshot
+from pricing_app.money import json_number
+from tokentriage import queueing
+from tokentriage.access import SEE_DOLLARS, granted
+from tokentriage.api.failures import Conflict
+from tokentriage.api.formats import Strict
+from tokentriage.filters import MAX_ID, Filters
+
+
+class _Prices(APIView):
+    readers = writers = SEE_DOLLARS
+    shared = "writes"
+
+
+class SnapshotSerializer(serializers.ModelSerializer):
+    current = serializers.SerializerMethodField()
+
+    class Meta:
+        model = Snapshot
+        exclude = ["cards"]
+
+    def get_current(self, snapshot: Snapshot) -> bool:
+        return bool(snapshot.pk == snapshots.current().snapshot_id)
+
+
+class RepricingSerializer(serializers.ModelSerializer):
+    state = serializers.CharField(help_text="repricing, then explaining (the snapshot is current), then done.")
+    explanation = serializers.SerializerMethodField()
+
+    class Meta:
+        model = Repricing
+        fields = "__all__"
+
+    @extend_schema_field({"type": "object", "nullable": True})
+    def get_explanation(self, requested: Repricing) -> msgspec.Raw | None:
+        return msgspec.Raw(bytes(requested.explanation)) if requested.explanation else None
+
+
+class ImportOptions(Strict):
+    confirm = serializers.BooleanField(default=False, help_text="Import rates that look implausible.")
+    replace_own = serializers.BooleanField(default=False, help_text="Drop own rates that this file does not have.")
+    activate = serializers.BooleanField(default=True)
+
+
+class RateSearch(Strict):
+    search = serializers.CharField(default="", allow_blank=True, help_text="Part of a provider's or model's name.")
+    limit = serializers.IntegerField(default=10_000, min_value=1, max_value=100_000)
+
+
+class Comparison(Filters):
+    against = serializers.IntegerField(
+        required=False,
+        min_value=1,
+        max_value=MAX_ID,
+        help_text="A snapshot's id. By default, the current or previous one.",
+    )
+
+
+def _options(kind: type[Strict], given: Any) -> Any:
+    options = kind(data=given.dict() if hasattr(given, "dict") else given)
+    options.is_valid(raise_exception=True)
+    return options.validated_data
+
+
+def _card_json(card: Card, basis: str) -> dict[str, Any]:
+    origin = {"own_rate": card.own, "carried_from": card.carried_from or None, "basis": basis}
+    return {"provider": card.provider, "model": card.model, **origin}
+
+
+class Snapshots(viewsets.ReadOnlyModelViewSet, _Prices):
+    serializer_class = SnapshotSerializer
+    queryset = Snapshot.objects.defer("cards")
+    lookup_value_regex = r"[0-9]{1,18}"
+
+    @extend_schema(
+        parameters=[ImportOptions],
+        request={"application/json": OpenApiTypes.OBJECT, "text/csv": OpenApiTypes.STR},
+        responses={201: SnapshotSerializer},
+    )
+    def create(self, request: Request) -> Response:
+        """Imports a LiteLLM price list or a CSV of own rates, sent as the body or as the form field `file`."""
+        options = _options(ImportOptions, request.query_params)
+        upload = request._request.FILES.get("file") if request.content_type.startswith("multipart/") else None
+        try:
+            content = (
+                upload.read() if upload else b"" if request.content_type.startswith("multipart/") else request.body
+            )
+            imported = import_file(content, confirmed=options["confirm"], replace_own=options["replace_own"])
+        except ImplausibleRatesError as error:
+            raise Conflict(f"{error}\nNothing was imported. If they are right, add ?confirm=true.") from error
+        except PriceFileError as error:
+            raise serializers.ValidationError({"detail": str(error)}) from error
+        return self._activated(imported.snapshot, 201) if options["activate"] else self._shown(imported.snapshot, 201)
+
+    @extend_schema(parameters=[RateSearch], responses=OpenApiTypes.OBJECT)
+    @action(detail=True)
+    def rates(self, request: Request, pk: str) -> Response:
+        options, prices = _options(RateSearch, request.query_params), snapshots.load(self.get_object().pk)
+        results = [
+            _card_json(card, prices.name)
+            | {"rates": [{"rate": rate, unit: json_number(value)} for (rate, unit), value in flat_rates(card).items()]}
+            for card in islice(prices.search(options["search"]), options["limit"])
+        ]
+        return Response({"results": results, "next": None})
+
+    @extend_schema(parameters=[Comparison], responses=OpenApiTypes.OBJECT)
+    @action(detail=True)
+    def compare(self, request: Request, pk: str) -> Response:
+        """The rates that differ, and what the selected traffic's savings come to under each snapshot."""
+        filters, after = Comparison.read(request.query_params, granted(request)), snapshots.load(self.get_object().pk)
+        against = filters.validated_data.get("against") or repricing.natural_baseline(after)
+        before = snapshots.load(get_object_or_404(self.queryset, pk=against).pk)
+        results = [
+            _card_json(change.card, f"{before.name} to {after.name}")
+            | {"change": change.change}
+            | {
+                "rates": [
+                    vars(rate) | {side: json_number(getattr(rate, side)) for side in ("before", "after")}
+                    for rate in change.rates
+                ]
+            }
+            for change in changes(before, after)
+        ]
+        is_known = not missing_edges(before) and not missing_edges(after)
+        effect = repricing.explain(filters.selection, before, after) if is_known else None
+        return Response(
+            {"before": before.name, "after": after.name, "effect": effect, "results": results, "next": None}
+        )
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def activate(self, request: Request, pk: str) -> Response:
+        return self._activated(self.get_object())
+
+    @extend_schema(request=None)
+    @action(detail=False, methods=["post"])
+    def rollback(self, request: Request) -> Response:
+        """Activates the snapshot that was current before this one."""
+        if not (snapshot := repricing.previous_snapshot()):
+            raise Conflict("No other snapshot has been current.")
+        return self._activated(snapshot)
+
+    def _activated(self, snapshot: Snapshot, status: int = 200) -> Response:
+        if snapshot.pk != snapshots.current().snapshot_id or Repricing.objects.filter(activated_at=None).exists():
+            queueing.activate(snapshot, granted(self.request).name)
+        return self._shown(snapshot, status)
+
+    def _shown(self, snapshot: Snapshot, status: int) -> Response:
+        return Response(self.get_serializer(snapshot).data, status=status)
+
+
+class Repricings(viewsets.ReadOnlyModelViewSet, _Prices):
+    """Each activation, with what it did to all projects' savings."""
+
+    shared = "all"
+    serializer_class = RepricingSerializer
+    queryset = Repricing.objects.all()
+    lookup_value_regex = r"[0-9]{1,18}"
+
+
+class Unpriced(_Prices):
+    """The models whose rows or hits have no price."""
+
+    @extend_schema(parameters=[Filters], responses=OpenApiTypes.OBJECT)
+    def get(self, request: Request) -> Response:
+        selection = Filters.read(request.query_params, granted(request)).selection
+        return Response({"results": unpriced_models(selection), "next": None})
+
+
+class BackfillRequest(Strict):
+    model = serializers.CharField(required=False, max_length=256)
+
+
+class Backfill(_Prices):
+    """Queues the pricing, under the current snapshot, of rows that had no price."""
+
+    @extend_schema(request=BackfillRequest, responses={202: None})
+    def post(self, request: Request) -> Response:
+        queueing.queue(tasks.backfill, _options(BackfillRequest, request.data).get("model"))
+        return Response(status=202)

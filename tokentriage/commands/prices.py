@@ -1,0 +1,52 @@
+"""`prices import`."""
+
+import sys
+from typing import BinaryIO
+
+import click
+
+from evidence_app import repricing
+from evidence_app.selection import Selection
+from evidence_app.unpriced import unpriced_models
+from pricing_app import snapshots
+from pricing_app.importers import PriceFileError
+from pricing_app.imports import MAX_FILE_BYTES, ImplausibleRatesError, Imported, import_file
+from pricing_app.money import display, read_exact_json
+from tokentriage.own_rates import unmatched_providers
+
+
+def import_prices(file: BinaryIO, *, confirmed: bool, replace_own: bool) -> None:
+    imported = _import(file.read(MAX_FILE_BYTES + 1), confirmed=confirmed, replace_own=replace_own)
+    if imported.snapshot.pk == snapshots.current().snapshot_id:
+        click.echo(f"{imported.snapshot.name} is current, and already has these prices.")
+        return
+    requested = repricing.request(imported.snapshot, "command line")
+    repricing.finish_all()
+    requested.refresh_from_db()
+    click.echo(f"{imported.snapshot.name} is current. Models in the file: {len(imported.cards):,}.")
+    if imported.carried:
+        click.echo(f"Models that have left the list and keep their last price: {imported.carried:,}.")
+    explanation = read_exact_json(bytes(requested.explanation or b""))
+    if explanation["models"]:
+        click.echo(f"Spend is unchanged. Savings, on the {explanation['summary']}:")
+    for model in explanation["models"]:
+        licensed, shadow = (
+            " to ".join(display(model[name][side]["usd"]) for side in ("before", "after"))
+            for name in ("savings", "shadow_savings")
+        )
+        click.echo(f"  {model['model']}: licensed {licensed}; shadow {shadow}")
+    if priceable := sum(model["priceable_rows"] for model in unpriced_models(Selection())):
+        click.echo(f"Rows that had no price and now could: {priceable:,}. 'tokentriage prices backfill' prices them.")
+    for warning in unmatched_providers(imported.cards):
+        click.echo(warning, err=True)
+
+
+def _import(content: bytes, *, confirmed: bool, replace_own: bool) -> Imported:
+    try:
+        return import_file(content, confirmed=confirmed, replace_own=replace_own)
+    except ImplausibleRatesError as error:
+        if sys.stdin.isatty() and click.confirm(f"{error}\nImport them anyway?"):
+            return _import(content, confirmed=True, replace_own=replace_own)
+        raise click.ClickException(f"{error}\nNothing was imported. If they are right, add --confirm.") from error
+    except PriceFileError as error:
+        raise click.ClickException(f"{error}\nNothing was imported.") from error
