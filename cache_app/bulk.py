@@ -1,11 +1,13 @@
 """Bulk writes to Postgres, and the locks that order them."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any
 
 from django.db import connection
+from django.db.models import QuerySet
 
 
 class Lock(IntEnum):
@@ -13,6 +15,9 @@ class Lock(IntEnum):
     PURGE = 7_474_002
     LEDGER = 7_474_003
     ACTIVATION = 7_474_004
+    CALIBRATION = 7_474_005
+    INDEXING = 7_474_006
+    JUDGING = 7_474_007
 
 
 def hold(lock: Lock, *, shared: bool = False) -> None:
@@ -40,3 +45,23 @@ def stage(table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> 
             for row in rows:
                 copy.write_row(row)
     return staged
+
+
+def delete_in_chunks(rows: QuerySet) -> None:
+    """So that no one transaction is long."""
+    rows = rows.order_by()
+    while rows.filter(pk__in=rows.values("pk")[:5000]).delete()[0]:
+        pass
+
+
+@contextmanager
+def alone(lock: Lock) -> Iterator[bool]:
+    """For periodic work that spans transactions. Yields False if another process is at it."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_try_advisory_lock(%s)", [lock.value])
+        taken = cursor.fetchone()[0]
+        try:
+            yield taken
+        finally:
+            if taken:
+                cursor.execute("SELECT pg_advisory_unlock(%s)", [lock.value])

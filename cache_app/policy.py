@@ -43,6 +43,7 @@ class Policy:
     share_across_users: bool = False
     ttl_seconds: int = 3600
     threshold: float = 0.95
+    generation: int = 0
 
     @cached_property
     def _model_pattern(self) -> re.Pattern[str]:

@@ -81,6 +81,11 @@ class ShadowSavings(ShadowPart):
 
 
 @dataclass(frozen=True, kw_only=True)
+class SharingGain(ShadowPart):
+    """Not part of the shadow figure, which predicts the rules as they are."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class ProviderDiscount(Figure):
     cache_read_tokens: int
     cache_write_tokens: int

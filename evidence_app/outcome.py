@@ -8,6 +8,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from cache_app.exact.entry import Entry
+from pricing_app.cards import PriceList
 from pricing_app.usage import Usage
 
 
@@ -26,6 +28,16 @@ REQUEST_STATUSES = (Status.HIT, Status.WOULD_HIT, Status.MISS, Status.BYPASS)
 class Kind(StrEnum):
     EXACT = "exact"
     SEMANTIC = "semantic"
+
+
+class Note(StrEnum):
+    """Why the semantic tier did not match a request that it could have, where that is worth counting."""
+
+    OVERLOAD = "skipped_overload"
+    UNAVAILABLE = "skipped_unavailable"
+    TOO_LONG = "too_long"
+    ACROSS_USERS = "across_users"
+    """It would have matched another end user's question. The row's source is that entry."""
 
 
 class Claim(StrEnum):
@@ -83,5 +95,11 @@ class Outcome(Struct, array_like=True, gc=False):
     similarity: float | None = None
     licence_id: int | None = None
     embed_usage: Usage | None = None
+    semantic_note: str = ""
     revision: int = 0
     """A later finding about the request is written as the whole outcome again, with a higher revision."""
+
+    def match(self, status: Status, kind: Kind | None, entry: Entry, prices: PriceList) -> None:
+        self.status, self.kind, self.reason = status, kind, ""
+        self.source_request, self.source_duration_ms = entry.id, entry.duration_ms
+        self.source_usage = entry.usage and prices.timed(entry.usage, int.from_bytes(self.id[:6]) / 1000)

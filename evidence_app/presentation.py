@@ -16,7 +16,7 @@ _PLAIN_FIELDS = (
     *("endpoint", "upstream", "model", "served_model", "stream", "namespace", "tags"),
     *("http_status", "duration_ms"),
 )
-_OPTIONAL_FIELDS = ("reason", "not_stored", "error", "provider_request_id")
+_OPTIONAL_FIELDS = ("reason", "not_stored", "semantic_note", "error", "provider_request_id")
 
 
 def row_json(receipt: Receipt, slugs: dict[int, str], *, with_charges: bool = False) -> dict[str, Any]:

@@ -4,8 +4,13 @@ import httpx
 from celery import shared_task
 from django.conf import settings
 
+from cache_app.bulk import Lock, alone
 from cache_app.keyspace import Keyspace, blocking_redis
+from cache_app.models import Rule
+from cache_app.providers.direct import DirectCallError
 from evidence_app import repricing, unpriced
+from evidence_app.calibration import judge, licensing
+from evidence_app.calibration.windows import Subject
 from pricing_app.importers import PriceFileError
 from pricing_app.refresh import import_if_new
 
@@ -36,3 +41,27 @@ def refresh_prices() -> None:
     if snapshot:
         repricing.request(snapshot, "scheduled refresh")
         repricing.finish_all()
+
+
+@shared_task
+def recalibrate(rule_id: int, project_id: int | None = None, on_request: bool = False) -> None:
+    if rule := Rule.objects.filter(pk=rule_id).first():
+        for subject in [Subject(rule, project_id)] if project_id else licensing.subjects_of(rule):
+            licensing.recalibrate(subject, on_request=on_request)
+
+
+@shared_task
+def review_licences() -> None:
+    licensing.review_all()
+
+
+@shared_task
+def judge_pairs() -> None:
+    if not settings.JUDGE:
+        return
+    with alone(Lock.JUDGING) as is_ours:
+        try:
+            if is_ours:
+                judge.suggest_labels(settings.JUDGE)
+        except DirectCallError as error:
+            logger.warning("The judge made no suggestions: %s", error)

@@ -11,7 +11,7 @@ from evidence_app import figures, sums, tariffs
 from evidence_app.figures import LABELLED_WRONG, NOT_LICENSED, NOTHING_AVOIDED, replay_basis
 from evidence_app.models import CostState
 from evidence_app.models.ledger import SOURCE_TOKEN_COLUMNS, TOKEN_COLUMNS
-from evidence_app.outcome import REQUEST_STATUSES, Claim, Kind, Status, claim_of
+from evidence_app.outcome import REQUEST_STATUSES, Claim, Kind, Note, Status, claim_of
 from evidence_app.selection import Selection
 from pricing_app import snapshots
 from pricing_app.cards import PriceList
@@ -42,6 +42,8 @@ class Totals:
     provider_discount: figures.ProviderDiscount
     spend: figures.Spend
     metacost: figures.Metacost
+    semantic_skipped: dict[str, int]
+    sharing_across_users: figures.SharingGain
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -89,6 +91,10 @@ class Accountant:
             provider_discount=discount,
             spend=spend,
             metacost=self._metacost(groups),
+            semantic_skipped=_counts(requests, "semantic_note", (Note.OVERLOAD, Note.UNAVAILABLE, Note.TOO_LONG)),
+            sharing_across_users=self._sharing(
+                [group for group in requests if group.semantic_note == Note.ACROSS_USERS]
+            ),
         )
 
     def _replayed(self, groups: Sequence[Any], *, as_repeat: bool = False) -> _Replayed:
@@ -136,6 +142,13 @@ class Accountant:
                 )
                 for kind, part in parts.items()
             },
+        )
+
+    def _sharing(self, groups: Sequence[Any]) -> figures.SharingGain:
+        gain = self._replayed(groups)
+        basis = replay_basis(self.prices.name, "misses that share_across_users would have matched; nothing was avoided")
+        return figures.SharingGain(
+            usd=gain.usd, basis=basis, would_hits=gain.requests, unpriced_would_hits=gain.unpriced
         )
 
     def _spend_and_discount(self, groups: Sequence[Any]) -> tuple[figures.Spend, figures.ProviderDiscount]:

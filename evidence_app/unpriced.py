@@ -12,7 +12,7 @@ from evidence_app import rollups, sums, tariffs
 from evidence_app.ledger import cost_of
 from evidence_app.models import CostState, Row
 from evidence_app.models.ledger import UNPRICED_EMBED
-from evidence_app.outcome import Status
+from evidence_app.outcome import Status, claim_of
 from evidence_app.selection import Selection
 from evidence_app.totals import Accountant
 from pricing_app import snapshots
@@ -43,7 +43,7 @@ def unpriced_models(selection: Selection) -> list[dict[str, Any]]:
     for group in groups:
         for tariff_id in filter(None, (group.unpriced_tariff_id, group.unpriced_embed_tariff_id)):
             note(accountant.tariffs[tariff_id], "rows", group)
-        if group.source_tariff_id and isinstance(accountant.price_source(group), Unpriced):
+        if claim_of(group) and group.source_tariff_id and isinstance(accountant.price_source(group), Unpriced):
             note(
                 accountant.tariffs[group.source_tariff_id],
                 "hits" if group.status == Status.HIT else "would_hits",

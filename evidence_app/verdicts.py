@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from cache_app.models import Project, Rule
-from cache_app.policy import DEFAULTS, ExactMode, Policy
+from cache_app.policy import DEFAULTS, ExactMode, Policy, SemanticMode
 from evidence_app import sums
+from evidence_app.calibration.report import cannot_measure, semantic_verdict
+from evidence_app.calibration.windows import Subject
 from evidence_app.figures import LICENSED_METHOD
 from evidence_app.outcome import Kind, Status
 from evidence_app.selection import NO_RULE, Selection
@@ -14,7 +16,7 @@ from evidence_app.selection import NO_RULE, Selection
 Traffic = Counter[tuple[str, str | None]]
 
 
-def verdicts(selection: Selection) -> Iterator[dict[str, Any]]:
+def verdicts(selection: Selection, *, with_labels: bool = True) -> Iterator[dict[str, Any]]:
     traffic: dict[tuple[int, int], Traffic] = defaultdict(Counter)
     for group in sums.groups(selection, by=("rule_id", "project_id")):
         traffic[group.owner][group.status, group.kind] += group.requests
@@ -32,11 +34,13 @@ def verdicts(selection: Selection) -> Iterator[dict[str, Any]]:
     for rule_id, project_id in sorted(pairs):
         policy = rules[rule_id].policy() if rule_id in rules else DEFAULTS
         subject = {"rule": None if rule_id == NO_RULE else rule_id, "project": slugs[project_id]}
-        yield subject | _exact(policy, traffic[rule_id, project_id])
-
-
-def cannot_measure(reason: str, next_step: str) -> dict[str, Any]:
-    return {"verdict": "cannot_measure", "reason": reason, "next_step": next_step}
+        seen = traffic[rule_id, project_id]
+        for kind, verdict in (
+            (Kind.EXACT, _exact(policy, seen)),
+            (Kind.SEMANTIC, _semantic(rules.get(rule_id), project_id, seen, with_labels)),
+        ):
+            counts = {"hits": seen[Status.HIT, kind], "would_hits": seen[Status.WOULD_HIT, kind]}
+            yield subject | {"kind": kind} | verdict | counts
 
 
 def _exact(policy: Policy, traffic: Traffic) -> dict[str, Any]:
@@ -50,8 +54,12 @@ def _exact(policy: Policy, traffic: Traffic) -> dict[str, Any]:
         verdict = cannot_measure("no_policy", "The exact tier is off. Set 'exact' to 'shadow' or 'serve'.")
     else:
         verdict = cannot_measure("no_traffic", "Send requests that this rule matches.")
-    return {"kind": Kind.EXACT, **verdict, "hits": hits, "would_hits": would_hits}
+    return verdict
 
 
-def licences_json(ids: set[int | None]) -> list[dict[str, Any]]:
-    return []
+def _semantic(rule: Rule | None, project_id: int, traffic: Traffic, with_labels: bool) -> dict[str, Any]:
+    if not rule or not rule.calibration or rule.semantic == SemanticMode.OFF:
+        action = "Give the rule" if rule else "Add a rule with"
+        calibration = '{"target": 0.95, "confidence": 0.95}'
+        return cannot_measure("no_policy", f"{action} a semantic mode and a calibration, such as {calibration}.")
+    return semantic_verdict(Subject(rule, project_id), has_traffic=bool(traffic), with_labels=with_labels)

@@ -48,7 +48,7 @@ def product(tmp_path_factory, running_provider):
     """One running server with two workers, shared by the tests that do it no harm."""
     limits = {"TOKENTRIAGE_UPSTREAM_TIMEOUT_SECONDS": "6", "TOKENTRIAGE_MAX_ENTRY_MB": "1"}
     with Product(tmp_path_factory.mktemp("product"), running_provider.url, **limits) as product:
-        yield product.start(workers=2)
+        yield product.start(workers=2).with_embedder()
     assert "Traceback" not in product.log, product.log
 
 

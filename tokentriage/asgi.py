@@ -19,8 +19,8 @@ class Application:
     _worker: Worker
     _pages: PageRelay
 
-    def __init__(self, pages_socket: str) -> None:
-        self._pages_socket = pages_socket
+    def __init__(self, port: int) -> None:
+        self._port = port
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -45,7 +45,7 @@ class Application:
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()
-        async with running_worker() as self._worker, PageRelay(self._pages_socket) as self._pages:
+        async with running_worker(self._port) as self._worker, PageRelay(self._port) as self._pages:
             await send({"type": "lifespan.startup.complete"})
             await receive()
             # Requests cut off at the deadline have just been cancelled, and need a turn to write their rows.

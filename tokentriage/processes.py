@@ -14,7 +14,7 @@ import django
 from django.conf import settings
 
 
-def web(fd: str, pages_socket: str) -> None:
+def web(fd: str) -> None:
     import uvicorn
 
     from tokentriage.asgi import Application  # Its models need Django set up.
@@ -22,8 +22,9 @@ def web(fd: str, pages_socket: str) -> None:
     with suppress(ValueError, OSError):  # Each stream holds two sockets, and the usual limit is 1,024.
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    listener = socket.socket(fileno=int(fd))
     config = uvicorn.Config(
-        Application(pages_socket),
+        Application(listener.getsockname()[1]),
         loop="uvloop",
         http="httptools",
         ws="none",
@@ -39,10 +40,10 @@ def web(fd: str, pages_socket: str) -> None:
     )
     config.load()
     _collect_garbage_less_often()
-    uvicorn.Server(config).run(sockets=[socket.socket(fileno=int(fd))])
+    uvicorn.Server(config).run(sockets=[listener])
 
 
-def pages(pages_socket: str) -> None:
+def pages(port: str) -> None:
     import waitress
     from django.core.wsgi import get_wsgi_application
 
@@ -53,7 +54,7 @@ def pages(pages_socket: str) -> None:
     _collect_garbage_less_often()
     waitress.serve(
         get_wsgi_application(),
-        unix_socket=pages_socket,
+        unix_socket=settings.DATA_FOLDER.socket("pages", int(port)),
         threads=8,
         connection_limit=1000,
         asyncore_use_poll=True,
@@ -62,6 +63,15 @@ def pages(pages_socket: str) -> None:
         ident=None,
         _quiet=True,
     )
+
+
+def matcher(port: str) -> None:
+    import uvloop
+
+    from tokentriage.matcher.server import serve
+
+    _collect_garbage_less_often()
+    uvloop.run(serve(settings.DATA_FOLDER.socket("matcher", int(port))))
 
 
 def recorder() -> None:
@@ -80,5 +90,5 @@ def _collect_garbage_less_often() -> None:
 
 if __name__ == "__main__":
     django.setup()
-    processes: dict[str, Callable[..., None]] = {"web": web, "pages": pages, "recorder": recorder}
+    processes: dict[str, Callable[..., None]] = {"web": web, "pages": pages, "matcher": matcher, "recorder": recorder}
     processes[sys.argv[1]](*sys.argv[2:])

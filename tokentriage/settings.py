@@ -21,6 +21,7 @@ BUILT_IN_UPSTREAMS = {
     "anthropic": (ENVIRONMENT.anthropic_base_url, ENVIRONMENT.anthropic_api_key),
 }
 
+EMBEDDER, JUDGE = ENVIRONMENT.embedder, ENVIRONMENT.judge
 PRICE_URL = ENVIRONMENT.price_url
 PRICE_REFRESH_SECONDS = max(round(ENVIRONMENT.price_refresh_hours * 3600), 1)
 
@@ -141,7 +142,10 @@ CELERY_BEAT_SCHEDULE = {
     task: {"task": task, "schedule": seconds, "options": {"expires": seconds}}
     for task, seconds in {
         "cache_app.tasks.delete_expired_entries": 60,
+        "cache_app.tasks.tend_vector_indexes": 20,
         "evidence_app.tasks.reprice": 10,
+        "evidence_app.tasks.review_licences": 30,
+        "evidence_app.tasks.judge_pairs": 30,
         "evidence_app.tasks.refresh_prices": min(60, PRICE_REFRESH_SECONDS),
     }.items()
 }

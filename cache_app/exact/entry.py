@@ -18,14 +18,15 @@ class Entry(Struct, frozen=True, array_like=True, gc=False):
     model: str
     namespace: str
     tags: tuple[str, ...]
+    end_users: tuple[str, ...]
     last_purge: int
     """The latest purge made before its request began. Any later one that matches covers it."""
     created_at: float
     expires_at: float
-    duration_ms: int
-    usage: Usage | None
-    content_type: bytes
-    body: bytes
+    duration_ms: int = 0
+    usage: Usage | None = None
+    content_type: bytes = b""
+    body: bytes = b""
 
     @property
     def served_model(self) -> str:

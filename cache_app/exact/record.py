@@ -1,10 +1,11 @@
 """Writes entries to Postgres, and removes them: by purge, or when they have expired."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime, timedelta
+from operator import itemgetter
 from typing import Any
 from uuid import UUID
 
@@ -13,15 +14,16 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 from redis import RedisError
 
-from cache_app.bulk import Lock, hold, stage
+from cache_app.bulk import Lock, delete_in_chunks, hold, stage
 from cache_app.exact.entry import Entry, unpack
 from cache_app.exact.tombstones import Tombstones
 from cache_app.keyspace import Keyspace, blocking_redis
-from cache_app.models import Purge, StoredEntry
+from cache_app.models import IndexedQuestion, Purge, StoredEntry
 from cache_app.policy import MAX_TTL_SECONDS
 
 _TABLE = StoredEntry._meta.db_table
 _COLUMNS = [field.attname for field in StoredEntry._meta.concrete_fields]
+_in_order: Callable[[dict[str, Any]], tuple[Any, ...]] = itemgetter(*_COLUMNS)
 _CHUNK = 5000
 
 
@@ -38,16 +40,26 @@ class EntryFilter:
     tag: str | None = None
     model: str | None = None
     namespace: str | None = None
+    end_user: str | None = None
+    """As a digest."""
     fingerprint: bytes | None = None
 
-    def entries(self) -> QuerySet[StoredEntry]:
-        given = {field: value for field, value in asdict(self).items() if value is not None}
+    def condition(self, **renamed: str) -> Q:
+        """For any Purgeable model. `renamed` gives other columns to look in."""
         condition = Q()
-        if "tag" in given:
-            condition &= Q(tags__contains=[given.pop("tag")])
-        if "model" in given:
-            condition &= Q(model=self.model) | Q(served_model=given.pop("model"))
-        return StoredEntry.objects.filter(condition, **given)
+        for field, value in asdict(self).items():
+            if value is None:
+                continue
+            if field == "model":
+                condition &= Q(model=value) | Q(served_model=value)
+            elif field in ("tag", "end_user"):
+                condition &= Q(**{f"{renamed.get(f'{field}s', f'{field}s')}__contains": [value]})
+            else:
+                condition &= Q(**{renamed.get(field, field): value})
+        return condition
+
+    def entries(self) -> QuerySet[StoredEntry]:
+        return StoredEntry.objects.filter(self.condition())
 
 
 def save_entries(packed_entries: Sequence[bytes], tombstones: Tombstones) -> None:
@@ -75,25 +87,17 @@ def save_entries(packed_entries: Sequence[bytes], tombstones: Tombstones) -> Non
 
 
 def _columns(entry: Entry, packed: bytes) -> tuple[Any, ...]:
-    return (
-        UUID(bytes=entry.id),
-        entry.fingerprint,
-        entry.project_id,
-        entry.key_id,
-        entry.endpoint,
-        entry.model,
-        entry.served_model,
-        entry.namespace,
-        list(entry.tags),
-        datetime.fromtimestamp(entry.created_at, UTC),
-        datetime.fromtimestamp(entry.expires_at, UTC),
-        len(entry.body),
-        packed,
-    )
+    columns = StoredEntry.columns_of(entry)
+    columns.update(id=UUID(bytes=entry.id), endpoint=entry.endpoint, size_bytes=len(entry.body), packed=packed)
+    columns["expires_at"] = datetime.fromtimestamp(entry.expires_at, UTC)
+    return _in_order(columns)
 
 
-def purge(selected: EntryFilter) -> int:
-    """Remove the entries for good, those of calls still in flight too, and count the recorded ones."""
+def purge(selected: EntryFilter, erase_copies: Callable[[EntryFilter], None] | None = None) -> int:
+    """Remove the entries for good, those of calls still in flight too, and count the recorded ones.
+
+    `erase_copies` removes their text from wherever else it is kept, in the same transaction.
+    """
     keys = Keyspace.load()
     try:
         with transaction.atomic():
@@ -101,6 +105,9 @@ def purge(selected: EntryFilter) -> int:
             Purge.objects.create(**asdict(selected))
             fingerprints = list(selected.entries().order_by().values_list("fingerprint", flat=True))
             selected.entries().delete()
+            IndexedQuestion.objects.filter(selected.condition()).delete()
+            if erase_copies:
+                erase_copies(selected)
             # Before the commit, so that if Redis is away a second try still knows which texts to remove.
             _forget(keys, fingerprints)
         blocking_redis().set(keys.purge_mark, secrets.token_bytes(8))
@@ -118,7 +125,6 @@ def _forget(keys: Keyspace, fingerprints: Sequence[bytes | memoryview]) -> None:
 
 def delete_expired() -> None:
     now = timezone.now()
-    expired = StoredEntry.objects.filter(expires_at__lte=now).order_by()
-    while expired.filter(id__in=expired.values("id")[:_CHUNK]).delete()[0]:
-        pass
+    delete_in_chunks(StoredEntry.objects.filter(expires_at__lte=now))
+    delete_in_chunks(IndexedQuestion.objects.filter(expires_at__lte=now))
     Purge.objects.filter(created_at__lt=now - timedelta(seconds=MAX_TTL_SECONDS, days=7)).delete()

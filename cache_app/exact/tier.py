@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from cache_app.batching import UnavailableError
@@ -98,6 +98,17 @@ class ExactTier:
         # What Redis holds is at least as new as the record, so after a refusal there the record is no better.
         if not (lookup.entry or lookup.leader or lookup.refused):
             await self._look_in_postgres(lookup)
+
+    async def fetch(self, lookup: Lookup, fingerprint: bytes) -> Entry | None:
+        """Another request's entry, under this lookup's conditions."""
+        other, found = replace(lookup, fingerprint=fingerprint, refused=b""), None
+        with suppress(UnavailableError):
+            found = await self._redis.ask((b"GET", self._keys.entry + fingerprint))
+        if found:
+            self._accept(other, unpack(found))
+        else:
+            await self._look_in_postgres(other)
+        return other.entry
 
     async def follow(self, lookup: Lookup) -> None:
         """Wait until the leader's entry is there, or this request must make its own call."""

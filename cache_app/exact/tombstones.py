@@ -6,7 +6,7 @@ from typing import Any
 from cache_app.exact.entry import Entry
 from cache_app.models import Purge
 
-FIELDS = ("project_id", "key_id", "tag", "model", "namespace", "fingerprint")
+FIELDS = ("project_id", "key_id", "tag", "model", "namespace", "end_user", "fingerprint")
 
 
 class Tombstones:
@@ -31,6 +31,7 @@ class Tombstones:
             entry.tags,
             (entry.model, entry.served_model),
             (entry.namespace,),
+            entry.end_users,
             (entry.fingerprint,),
         )
         return any(

@@ -3,6 +3,7 @@ import uuid
 import django.contrib.postgres.fields
 import django.core.validators
 import django.db.models.deletion
+import pgvector.django.halfvec
 from django.db import migrations, models
 
 import cache_app.models.rules
@@ -11,7 +12,9 @@ import cache_app.models.rules
 class Migration(migrations.Migration):
     initial = True
 
-    dependencies = []
+    dependencies = [
+        ("cache_app", "0000_pgvector"),
+    ]
 
     operations = [
         migrations.CreateModel(
@@ -57,6 +60,7 @@ class Migration(migrations.Migration):
                 ("tag", models.TextField(null=True)),
                 ("model", models.TextField(null=True)),
                 ("namespace", models.TextField(null=True)),
+                ("end_user", models.TextField(null=True)),
                 ("fingerprint", models.BinaryField(null=True)),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
             ],
@@ -226,6 +230,7 @@ class Migration(migrations.Migration):
                         validators=[cache_app.models.rules.validate_calibration],
                     ),
                 ),
+                ("generation", models.IntegerField(default=0, editable=False)),
                 (
                     "key",
                     models.ForeignKey(
@@ -252,21 +257,77 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="IndexedQuestion",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("fingerprint", models.BinaryField()),
+                ("model", models.TextField()),
+                ("served_model", models.TextField()),
+                ("namespace", models.TextField()),
+                ("tags", django.contrib.postgres.fields.ArrayField(base_field=models.TextField(), size=None)),
+                ("end_users", django.contrib.postgres.fields.ArrayField(base_field=models.TextField(), size=None)),
+                ("created_at", models.DateTimeField()),
+                ("own_partition", models.UUIDField(null=True)),
+                ("shared_partition", models.UUIDField(null=True)),
+                ("expires_at", models.DateTimeField(db_index=True)),
+                ("vector", pgvector.django.halfvec.HalfVectorField()),
+                ("question", models.TextField()),
+                ("answer", models.TextField()),
+                ("header", models.BinaryField()),
+                (
+                    "project",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="cache_app.project",
+                    ),
+                ),
+                (
+                    "key",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="cache_app.proxykey",
+                    ),
+                ),
+            ],
+            options={
+                "indexes": [
+                    models.Index(
+                        condition=models.Q(("own_partition__isnull", False)),
+                        fields=["own_partition"],
+                        name="by_own_partition",
+                    ),
+                    models.Index(
+                        condition=models.Q(("shared_partition__isnull", False)),
+                        fields=["shared_partition"],
+                        name="by_shared_partition",
+                    ),
+                ],
+                "constraints": [models.UniqueConstraint(fields=("fingerprint",), name="one_question_a_fingerprint")],
+            },
+        ),
+        migrations.CreateModel(
             name="StoredEntry",
             fields=[
+                ("fingerprint", models.BinaryField()),
+                ("model", models.TextField()),
+                ("served_model", models.TextField()),
+                ("namespace", models.TextField()),
+                ("tags", django.contrib.postgres.fields.ArrayField(base_field=models.TextField(), size=None)),
+                ("end_users", django.contrib.postgres.fields.ArrayField(base_field=models.TextField(), size=None)),
+                ("created_at", models.DateTimeField()),
                 (
                     "id",
                     models.UUIDField(
                         help_text="Also the id of the request whose reply this is.", primary_key=True, serialize=False
                     ),
                 ),
-                ("fingerprint", models.BinaryField(unique=True)),
                 ("endpoint", models.TextField()),
-                ("model", models.TextField()),
-                ("served_model", models.TextField()),
-                ("namespace", models.TextField()),
-                ("tags", django.contrib.postgres.fields.ArrayField(base_field=models.TextField(), size=None)),
-                ("created_at", models.DateTimeField()),
                 ("expires_at", models.DateTimeField(db_index=True)),
                 ("size_bytes", models.IntegerField()),
                 ("packed", models.BinaryField()),
@@ -295,6 +356,7 @@ class Migration(migrations.Migration):
                 "verbose_name": "cache entry",
                 "verbose_name_plural": "cache entries",
                 "ordering": ["-id"],
+                "constraints": [models.UniqueConstraint(fields=("fingerprint",), name="one_entry_a_fingerprint")],
             },
         ),
     ]

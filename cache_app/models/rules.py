@@ -10,6 +10,8 @@ from django.db import models
 from cache_app.models.access import Project, ProxyKey
 from cache_app.policy import DEFAULTS, MAX_TTL_SECONDS, ExactMode, Policy, Scope, SemanticMode
 
+_MATCHING = ("project_id", "key_id", "model", "tag", "scope", "share_across_users")
+
 
 def choices(options: type[StrEnum]) -> list[tuple[str, str]]:
     return [(option.value, option.value) for option in options]
@@ -59,11 +61,20 @@ class Rule(models.Model):
         help_text='The share of semantic hits that must be right, like {"target": 0.95, "confidence": 0.95}.',
     )
 
+    generation = models.IntegerField(default=0, editable=False)
+    """Raised by a change to what may match what. Pairs, labels and licences belong to one generation."""
+
     class Meta:
         ordering = ["priority", "id"]
 
     def __str__(self) -> str:
         return self.name or f"Rule {self.pk}"
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        if before := Rule.objects.filter(pk=self.pk).values("generation", *_MATCHING).first():
+            has_changed = any(before[name] != getattr(self, name) for name in _MATCHING)
+            self.generation = before["generation"] + has_changed
+        super().save(*args, **kwargs)
 
     @property
     def home_project_id(self) -> int | None:
@@ -93,4 +104,5 @@ class Rule(models.Model):
             share_across_users=self.share_across_users,
             ttl_seconds=self.ttl_seconds,
             threshold=self.threshold,
+            generation=self.generation,
         )

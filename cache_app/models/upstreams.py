@@ -74,6 +74,15 @@ class Upstream(models.Model):
             if moved and self.encrypted_api_key and self.encrypted_api_key == before.encrypted_api_key:
                 raise ValidationError({"base_url": "Enter the API key again when you change the host."})
 
+    @classmethod
+    def target_named(cls, name: str) -> Target:
+        upstream = cls.objects.filter(name=name).first()
+        return (
+            upstream.target()
+            if upstream
+            else Target(name, Api.OPENAI, "", "", "", problem=f"There is no upstream '{name}'.")
+        )
+
     def target(self) -> Target:
         base_url, credential = self._environment()
         problem = ""

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from cache_app.providers.dialect import Api, Dialect, Flaw, Json, Reader, asks_for_json, judge_answer
+from cache_app.providers.dialect import Api, Dialect, Flaw, Json, Question, Reader, asks_for_json, last_user_text
 from cache_app.providers.needs import Bypass, Needs, member, objects
 from cache_app.providers.openai_usage import count, read_usage
 from pricing_app.usage import Tariff, Usage
@@ -128,7 +128,7 @@ class ChatReader(Reader):
         for answer in self._answers.values():
             if answer.finish_reason not in _WHOLE:
                 return _FLAWS.get(answer.finish_reason, Flaw.CUT_SHORT)
-            flaw = judge_answer(
+            flaw = self._judge_answer(
                 "".join(answer.text),
                 wants_json=asks_for_json(self.request.get("response_format")),
                 tool_arguments=["".join(fragments) for fragments in answer.arguments.values()],
@@ -162,6 +162,9 @@ class Chat(Dialect):
         needs.flag(Bypass.SERVER_STATE, request.get("store") or request.get("preset"))
         prompt_cache_needs(request, needs)
         return needs
+
+    def question(self, request: Json) -> Question | None:
+        return last_user_text(request, "messages")
 
     def asking_for_usage(self, body: bytes, request: Json) -> bytes:
         if request.get("stream") is not True or _wants_usage(request):

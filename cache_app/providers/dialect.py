@@ -40,6 +40,14 @@ class Reply(Struct, frozen=True):
     flaw: Flaw | None = None
     issued: tuple[str, ...] = ()
     """Ids under which the provider now holds state for the caller."""
+    text: str = ""
+    """The answer, if it is complete and nothing but text."""
+
+
+class Question(Struct, frozen=True):
+    text: str
+    rest: Json
+    """The request without that text."""
 
 
 class Reader(ABC):
@@ -50,6 +58,7 @@ class Reader(ABC):
         self.tariff = tariff
         self.flaw: Flaw | None = None
         self.issued: list[str] = []
+        self.text = ""
         self.ended = False
         """The stream's last event, or the whole body, has been read."""
 
@@ -75,7 +84,21 @@ class Reader(ABC):
             flaw = flaw or (self._judge() if self.ended else Flaw.UNFINISHED)
         except MISSHAPEN:
             flaw = flaw or Flaw.UNREADABLE
-        return Reply(usage, flaw, tuple({name for name in self.issued if is_name(name)}) if self.issued else ())
+        issued = tuple({name for name in self.issued if is_name(name)}) if self.issued else ()
+        return Reply(usage, flaw, issued, "" if flaw else self.text)
+
+    def _judge_answer(
+        self, text: str, *, wants_json: bool, tool_arguments: list[str], other_output: bool
+    ) -> Flaw | None:
+        """An empty answer, or JSON that does not parse, is retried by its caller: a replay would trap that retry."""
+        if any(arguments and not is_json(arguments) for arguments in tool_arguments):
+            return Flaw.INVALID_JSON
+        if tool_arguments or other_output:
+            return None
+        if not text.strip():
+            return Flaw.EMPTY
+        self.text = f"{self.text}\n\n{text}" if self.text else text
+        return Flaw.INVALID_JSON if wants_json and not is_json(text) else None
 
     @abstractmethod
     def _body(self, body: bytes) -> None: ...
@@ -104,6 +127,14 @@ class Dialect:
 
     def needs(self, request: Json) -> Needs:
         return Needs()
+
+    def question(self, request: Json) -> Question | None:
+        """What the semantic tier may compare. None unless the request is plain text."""
+        return None
+
+    def end_users(self, request: Json) -> list[Any]:
+        """The fields in which a caller says whose request this is."""
+        return [request.get("user"), request.get("safety_identifier")]
 
     def asking_for_usage(self, body: bytes, request: Json) -> bytes:
         """The bytes to forward so that the reply reports its usage."""
@@ -136,15 +167,29 @@ def is_json(text: str) -> bool:
     return True
 
 
-def judge_answer(text: str, *, wants_json: bool, tool_arguments: list[str], other_output: bool) -> Flaw | None:
-    """An empty answer, or JSON that does not parse, is retried by its caller: a replay would trap that retry."""
-    if any(arguments and not is_json(arguments) for arguments in tool_arguments):
-        return Flaw.INVALID_JSON
-    if tool_arguments or other_output:
+def last_user_text(request: Json, field: str) -> Question | None:
+    """The last turn of the conversation in `field`, if it is the user's and no turn holds anything but text."""
+    turns = request.get(field)
+    if request.get("tools") or request.get("functions") or not turns or not isinstance(turns, list):
         return None
-    if not text.strip():
-        return Flaw.EMPTY
-    return Flaw.INVALID_JSON if wants_json and not is_json(text) else None
+    if not all(map(_is_plain_turn, turns)) or turns[-1].get("role") != "user":
+        return None
+    content = turns[-1]["content"]
+    if isinstance(content, str):
+        text, blank = content, None
+    else:
+        text, blank = "\n".join(part["text"] for part in content), [part | {"text": None} for part in content]
+    return Question(text, request | {field: [*turns[:-1], turns[-1] | {"content": blank}]})
+
+
+def _is_plain_turn(turn: Any) -> bool:
+    if not isinstance(turn, dict) or turn.get("role") in ("tool", "function", None) or turn.get("tool_calls"):
+        return False
+    content = turn.get("content")
+    return isinstance(content, str) or (
+        isinstance(content, list)
+        and all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content)
+    )
 
 
 def asks_for_json(answer_format: Any) -> bool:

@@ -1,11 +1,22 @@
 """Anthropic's Messages API."""
 
 from collections import defaultdict
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from cache_app.providers.dialect import Api, Dialect, Flaw, Json, Reader, asks_for_json, is_name, judge_answer
+from cache_app.providers.dialect import (
+    Api,
+    Dialect,
+    Flaw,
+    Json,
+    Question,
+    Reader,
+    asks_for_json,
+    is_name,
+    last_user_text,
+)
 from cache_app.providers.needs import Bypass, Needs, member, objects
 from cache_app.providers.openai_usage import count, served
 from pricing_app.usage import NO_TOKENS, SideCall, Tariff, Tokens, Usage
@@ -120,7 +131,7 @@ class MessagesReader(Reader):
         answer_format = member(self.request.get("output_config"), "format") or self.request.get("output_format")
         # After a prefilled turn or a stop sequence, the text is only part of the answer, and may be none of it.
         is_part = stop_reason == "stop_sequence" or member(self.request["messages"][-1], "role") == "assistant"
-        return judge_answer(
+        return self._judge_answer(
             "".join(self._text),
             wants_json=asks_for_json(answer_format) and not is_part,
             tool_arguments=["".join(fragments) for fragments in self._arguments.values()],
@@ -187,6 +198,12 @@ class Messages(Dialect):
                 else:
                     needs.content(block)
         return needs
+
+    def question(self, request: Json) -> Question | None:
+        return last_user_text(request, "messages")
+
+    def end_users(self, request: Json) -> list[Any]:
+        return [member(request.get("metadata"), "user_id")]
 
 
 def _runs_on_client(tool: Json) -> bool:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from cache_app.providers.chat import prompt_cache_needs, searches_by_itself
-from cache_app.providers.dialect import Api, Dialect, Flaw, Json, Reader, asks_for_json, judge_answer
+from cache_app.providers.dialect import Api, Dialect, Flaw, Json, Question, Reader, asks_for_json, last_user_text
 from cache_app.providers.needs import Bypass, Needs, member, objects
 from cache_app.providers.openai_usage import count, read_usage
 from pricing_app.usage import Tariff, Usage
@@ -118,7 +118,7 @@ class ResponsesReader(Reader):
             elif kind not in ("reasoning", "compaction"):
                 return Flaw.SERVER_TOOL
         wants_json = asks_for_json(member(self.request.get("text"), "format"))
-        return judge_answer(text, wants_json=wants_json, tool_arguments=arguments, other_output=other_output)
+        return self._judge_answer(text, wants_json=wants_json, tool_arguments=arguments, other_output=other_output)
 
 
 class Responses(Dialect):
@@ -147,6 +147,11 @@ class Responses(Dialect):
             else:
                 needs.content(item)
         return needs
+
+    def question(self, request: Json) -> Question | None:
+        if isinstance(text := request.get("input"), str) and not request.get("tools"):
+            return Question(text, request | {"input": None})
+        return last_user_text(request, "input")
 
 
 def _is_reference(item: Json) -> bool:

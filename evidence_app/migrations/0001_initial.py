@@ -1,5 +1,6 @@
 import django.contrib.postgres.fields
 import django.db.models.deletion
+import django.utils.timezone
 from django.db import migrations, models
 
 import pricing_app.models
@@ -22,11 +23,105 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Flag",
+            fields=[
+                ("request_id", models.UUIDField(primary_key=True, serialize=False)),
+                ("flagged_by", models.TextField()),
+                ("flagged_at", models.DateTimeField(default=django.utils.timezone.now)),
+            ],
+        ),
+        migrations.CreateModel(
             name="StoredTariff",
             fields=[
                 ("id", models.UUIDField(primary_key=True, serialize=False)),
                 ("terms", models.TextField()),
             ],
+        ),
+        migrations.CreateModel(
+            name="Pair",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("fingerprint", models.BinaryField()),
+                ("model", models.TextField()),
+                ("served_model", models.TextField()),
+                ("namespace", models.TextField()),
+                ("tags", django.contrib.postgres.fields.ArrayField(base_field=models.TextField(), size=None)),
+                ("end_users", django.contrib.postgres.fields.ArrayField(base_field=models.TextField(), size=None)),
+                ("created_at", models.DateTimeField()),
+                ("request_id", models.UUIDField(unique=True)),
+                ("rule_id", models.BigIntegerField()),
+                ("terms", models.TextField()),
+                ("similarity", models.FloatField()),
+                ("is_served", models.BooleanField()),
+                ("licence_id", models.BigIntegerField(null=True)),
+                ("cached_fingerprint", models.BinaryField()),
+                ("cached_key_id", models.BigIntegerField()),
+                ("cached_tags", django.contrib.postgres.fields.ArrayField(base_field=models.TextField(), size=None)),
+                (
+                    "cached_end_users",
+                    django.contrib.postgres.fields.ArrayField(base_field=models.TextField(), size=None),
+                ),
+                ("is_erased", models.BooleanField(default=False)),
+                ("question", models.TextField()),
+                ("cached_question", models.TextField()),
+                ("cached_answer", models.TextField()),
+                ("vectors", models.BinaryField()),
+                ("mark", models.SmallIntegerField(default=-1)),
+                ("drawn_at", models.DateTimeField(null=True)),
+                ("leased_to", models.TextField(default="")),
+                ("leased_until", models.DateTimeField(null=True)),
+                (
+                    "key",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="cache_app.proxykey",
+                    ),
+                ),
+                (
+                    "project",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="cache_app.project",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["-id"],
+            },
+        ),
+        migrations.CreateModel(
+            name="Label",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("correct", models.BooleanField(help_text="Null for a skip.", null=True)),
+                (
+                    "by_model",
+                    models.BooleanField(
+                        default=False,
+                        help_text="A judge's suggestion. It never licenses.",
+                        verbose_name="model-labelled",
+                    ),
+                ),
+                ("labelled_by", models.TextField()),
+                ("labelled_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("undone_at", models.DateTimeField(null=True)),
+                ("undone_by", models.TextField(blank=True)),
+                (
+                    "pair",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="labels", to="evidence_app.pair"
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["-id"],
+            },
         ),
         migrations.CreateModel(
             name="Repricing",
@@ -78,6 +173,7 @@ class Migration(migrations.Migration):
                 ("source_band", models.IntegerField(null=True)),
                 ("licence_id", models.BigIntegerField(null=True)),
                 ("is_wrong", models.BooleanField(null=True)),
+                ("semantic_note", models.TextField(null=True)),
                 ("embed_snapshot_id", models.IntegerField(null=True)),
                 ("unpriced_embed_tariff_id", models.UUIDField(null=True)),
                 ("requests", models.BigIntegerField()),
@@ -147,6 +243,7 @@ class Migration(migrations.Migration):
                             "source_band",
                             "licence_id",
                             "is_wrong",
+                            "semantic_note",
                             "embed_snapshot_id",
                             "unpriced_embed_tariff_id",
                         ),
@@ -186,6 +283,82 @@ class Migration(migrations.Migration):
                     "snapshot",
                     models.ForeignKey(
                         on_delete=django.db.models.deletion.PROTECT, related_name="+", to="pricing_app.snapshot"
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["-id"],
+            },
+        ),
+        migrations.CreateModel(
+            name="Window",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("rule_id", models.BigIntegerField(db_index=True)),
+                ("terms", models.TextField()),
+                ("target", models.FloatField()),
+                ("confidence", models.FloatField()),
+                ("attempt", models.IntegerField()),
+                ("opened_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("first_request", models.UUIDField()),
+                ("last_request", models.UUIDField()),
+                ("size", models.IntegerField()),
+                ("thresholds", models.JSONField()),
+                ("arrays", models.BinaryField()),
+                ("whitening", models.BinaryField(null=True)),
+                (
+                    "project",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="cache_app.project"
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["-id"],
+            },
+        ),
+        migrations.AddField(
+            model_name="pair",
+            name="audit_of",
+            field=models.ForeignKey(
+                db_index=False,
+                null=True,
+                on_delete=django.db.models.deletion.SET_NULL,
+                related_name="audits",
+                to="evidence_app.window",
+            ),
+        ),
+        migrations.CreateModel(
+            name="Licence",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("scorer", models.TextField()),
+                ("threshold", models.FloatField()),
+                ("effective_threshold", models.FloatField()),
+                ("lower_bound", models.FloatField()),
+                ("sample_count", models.IntegerField()),
+                ("wrong_count", models.IntegerField()),
+                ("issued_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("audited_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("lapses_at", models.DateTimeField(null=True)),
+                ("ended_at", models.DateTimeField(null=True)),
+                (
+                    "ending",
+                    models.TextField(
+                        blank=True,
+                        choices=[
+                            ("replaced", "Further labels allowed another threshold."),
+                            ("withdrawn", "Labels that it rested on were changed or undone."),
+                            ("terms_changed", "The rule's match, scope or target, the embedder or the guards changed."),
+                            ("drift", "Audits found more wrong hits than the target allows."),
+                            ("lapsed", "It served for 30 days without audits."),
+                        ],
+                    ),
+                ),
+                (
+                    "window",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="licences", to="evidence_app.window"
                     ),
                 ),
             ],
@@ -261,6 +434,7 @@ class Migration(migrations.Migration):
                 ("similarity", models.FloatField(null=True)),
                 ("licence_id", models.BigIntegerField(null=True)),
                 ("is_wrong", models.BooleanField(db_default=False)),
+                ("semantic_note", models.TextField()),
                 ("embed_tariff_id", models.UUIDField(null=True)),
                 ("embed_tokens", models.IntegerField()),
                 ("embed_snapshot_id", models.IntegerField(null=True)),
@@ -317,5 +491,19 @@ class Migration(migrations.Migration):
                     ),
                 ],
             },
+        ),
+        migrations.AddIndex(
+            model_name="pair",
+            index=models.Index(fields=["rule_id", "project", "id"], name="pair_by_rule"),
+        ),
+        migrations.AddIndex(
+            model_name="pair",
+            index=models.Index(
+                condition=models.Q(("drawn_at__isnull", False)), fields=["rule_id", "project"], name="pair_drawn"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="pair",
+            index=models.Index(condition=models.Q(("is_erased", False)), fields=["created_at"], name="pair_with_text"),
         ),
     ]

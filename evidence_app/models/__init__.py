@@ -1,4 +1,18 @@
 from evidence_app.models.accounts import Repricing, Statement
+from evidence_app.models.calibration import Flag, Label, Licence, Pair, Window
 from evidence_app.models.ledger import BandEdge, CostState, Rollup, Row, StoredTariff
 
-__all__ = ["BandEdge", "CostState", "Repricing", "Rollup", "Row", "Statement", "StoredTariff"]
+__all__ = [
+    "BandEdge",
+    "CostState",
+    "Flag",
+    "Label",
+    "Licence",
+    "Pair",
+    "Repricing",
+    "Rollup",
+    "Row",
+    "Statement",
+    "StoredTariff",
+    "Window",
+]

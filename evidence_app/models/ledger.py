@@ -101,6 +101,7 @@ class Row(models.Model):
     similarity = models.FloatField(null=True)
     licence_id = models.BigIntegerField(null=True)
     is_wrong = models.BooleanField(db_default=False)
+    semantic_note = models.TextField()
 
     embed_tariff_id = models.UUIDField(null=True)
     embed_tokens = models.IntegerField()
@@ -143,6 +144,7 @@ FACETS = (
     "source_band",
     "licence_id",
     "is_wrong",
+    "semantic_note",
     "embed_snapshot_id",
     "unpriced_embed_tariff_id",
 )
@@ -172,6 +174,7 @@ class Rollup(models.Model):
     source_band = models.IntegerField(null=True)
     licence_id = models.BigIntegerField(null=True)
     is_wrong = models.BooleanField(null=True)
+    semantic_note = models.TextField(null=True)
     embed_snapshot_id = models.IntegerField(null=True)
     unpriced_embed_tariff_id = models.UUIDField(null=True)
 

@@ -9,6 +9,7 @@ from django.db import connection, transaction
 from django.utils import timezone
 
 from evidence_app import sums
+from evidence_app.calibration.report import licences_json
 from evidence_app.figures import Change, Figure
 from evidence_app.models import Statement
 from evidence_app.periods import Grain
@@ -17,7 +18,6 @@ from evidence_app.statements import lines, verification
 from evidence_app.statements.verification import SECTIONS, figure_at
 from evidence_app.totals import Accountant
 from evidence_app.unpriced import unpriced_models
-from evidence_app.verdicts import licences_json
 from pricing_app.money import read_exact_json, write_json
 
 NOTE = (
@@ -70,6 +70,7 @@ def _document(statement: Statement, selection: Selection, zone: tzinfo) -> dict[
     if lines.add_costs(detail, selection) != sum(group.requests for group in groups):
         raise CannotCloseError("Some of this period's rows are past their retention, so it can no longer be itemised.")
     figures = accountant.totals(groups).as_json()
+    del figures["sharing_across_users"]  # A what-if, with no lines to check it by.
     return {
         "format": verification.FORMAT,
         "id": statement.pk,

@@ -2,12 +2,15 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import django
 import httpx
 import psutil
 
@@ -42,7 +45,12 @@ def cpu_seconds(*roots):
 
 
 @contextmanager
-def scratch():
+def scratch(kept=None):
+    """A kept folder lets a second run skip the loading."""
+    if kept:
+        Path(kept).mkdir(exist_ok=True)
+        yield Path(kept)
+        return
     with tempfile.TemporaryDirectory(prefix="tt-bench-") as folder:
         yield Path(folder)
 
@@ -65,8 +73,8 @@ class Upstream:
 
 
 @contextmanager
-def mock_upstream():
-    port, pipes = free_port(), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+def mock_upstream(port=None):
+    port, pipes = port or free_port(), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with running([sys.executable, "-m", "tests.benchmarks.load", port], cwd=CHECKOUT, **pipes) as (_, process):
         process.stdout.readline()
         yield Upstream(port)
@@ -116,3 +124,19 @@ def _answers(port):
     with suppress(httpx.HTTPError):
         return httpx.get(f"http://127.0.0.1:{port}/health/liveliness", trust_env=False).is_success
     return False
+
+
+def enter(product):
+    """Set Django up in this process, on the product's data."""
+    os.environ.update(product.environment, DJANGO_SETTINGS_MODULE="tokentriage.settings")
+    django.setup()
+
+
+def timed(action, times=5):
+    """The median, in milliseconds."""
+    durations = []
+    for _ in range(times):
+        began = time.perf_counter()
+        action()
+        durations.append(1000 * (time.perf_counter() - began))
+    return statistics.median(durations)

@@ -26,7 +26,7 @@ def row_frame(key, **fields):
 
 def entry_frame(key, fingerprint=b"f", lifetime=60):
     now = time.time()
-    fields = (key.project_id, key.pk, "chat", "m", "", ("a",), 0, now, now + lifetime, 1, None, b"", b"text")
+    fields = (key.project_id, key.pk, "chat", "m", "", ("a",), (), 0, now, now + lifetime, 1, None, b"", b"text")
     return frame(Record.ENTRY, pack(Entry(new_id(now), fingerprint, *fields)))
 
 

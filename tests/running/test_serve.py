@@ -63,10 +63,10 @@ def test_every_child_that_dies_is_restarted(own_product):
     tenant = product.tenant()
     product.row(tenant.send())
     children = product.children()
-    assert len(children) == 7
+    assert len(children) == 8
     for child in children:
         child.kill()
-    eventually(lambda: len(set(product.children()) - set(children)) == 7)
+    eventually(lambda: len(set(product.children()) - set(children)) == 8)
     eventually(lambda: product.readiness()["status"] == "ready", seconds=30)
     assert status(tenant.send()) == "hit"
     tenant.stats(requests=2)

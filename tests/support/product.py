@@ -83,6 +83,10 @@ class Product:
         assert self.process.poll() is None, self.log
         return self
 
+    def with_embedder(self):
+        eventually(lambda: {self.readiness()["embedder"] for _ in range(6)} == {"ready"}, seconds=150)
+        return self
+
     def stop(self, stop_signal=signal.SIGTERM):
         if self.process:
             self.process.send_signal(stop_signal)

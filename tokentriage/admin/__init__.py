@@ -1,5 +1,5 @@
 """The admin's pages."""
 
-from tokentriage.admin import configuration, ledger, people, prices
+from tokentriage.admin import configuration, ledger, people, prices, review
 
-__all__ = ["configuration", "ledger", "people", "prices"]
+__all__ = ["configuration", "ledger", "people", "prices", "review"]

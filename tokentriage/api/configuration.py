@@ -163,7 +163,7 @@ class RuleSerializer(ModelInput):
 
     class Meta:
         model = Rule
-        fields = "__all__"
+        exclude = ["generation"]
 
     def to_internal_value(self, data: Any) -> Any:
         # As for `project` and `key`, null means any.

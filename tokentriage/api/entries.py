@@ -12,6 +12,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from cache_app.exact.record import EntryFilter
+from cache_app.fingerprint import end_user_digest
 from cache_app.models import StoredEntry
 from tokentriage import purging
 from tokentriage.access import granted
@@ -26,6 +27,8 @@ class EntryFilters(Strict):
     model = serializers.CharField(required=False, max_length=256, help_text="As requested or as served.")
     namespace = serializers.CharField(required=False, max_length=256)
 
+    end_user = serializers.CharField(required=False, max_length=512, help_text="As the requests gave it.")
+
     def entry_filter(self) -> EntryFilter:
         given = self.validated_data
         return EntryFilter(
@@ -34,6 +37,7 @@ class EntryFilters(Strict):
             tag=given.get("tag"),
             model=given.get("model"),
             namespace=given.get("namespace"),
+            end_user=end_user_digest(given["end_user"]) if "end_user" in given else None,
         )
 
 
@@ -54,7 +58,7 @@ class EntrySerializer(serializers.ModelSerializer):
 
     class Meta:
         model = StoredEntry
-        exclude = ["fingerprint", "packed"]
+        exclude = ["fingerprint", "packed", "end_users"]
 
 
 class EntryWithReply(EntrySerializer):

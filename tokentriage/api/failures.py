@@ -11,6 +11,7 @@ from rest_framework.response import Response
 from rest_framework.views import exception_handler
 
 from cache_app.exact.record import PurgeIncompleteError
+from evidence_app.calibration.review import NotDrawnError
 from evidence_app.statements.closing import CannotCloseError
 from tokentriage.queueing import QueueUnavailableError
 
@@ -30,7 +31,7 @@ def explain_failure(error: Exception, context: dict[str, Any]) -> Response | Non
         error = Conflict("Keys, tokens or statements name it, so it cannot be deleted. Revoke its keys instead.")
     elif isinstance(error, IntegrityError):
         error = Conflict("Another change got there first. Read the current state and try again.")
-    elif isinstance(error, CannotCloseError):
+    elif isinstance(error, CannotCloseError | NotDrawnError):
         error = Conflict(str(error))
     elif isinstance(error, PurgeIncompleteError | QueueUnavailableError):
         error = Unavailable(str(error))

@@ -57,6 +57,12 @@ class Pages(CursorPagination):
 class Strict(serializers.Serializer):
     """A misspelt field is an error. Ignored, it would widen a rule or a purge without a word."""
 
+    @classmethod
+    def parse(cls, given: Any, **context: Any) -> Any:
+        options = cls(data=given.dict() if hasattr(given, "dict") else given, context=context)
+        options.is_valid(raise_exception=True)
+        return options.validated_data
+
     def to_internal_value(self, data: Any) -> Any:
         if isinstance(data, Mapping) and (unknown := sorted(set(data) - set(self.fields))):
             known = ", ".join(name for name, field in self.fields.items() if not field.read_only)

@@ -80,12 +80,6 @@ class Comparison(Filters):
     )
 
 
-def _options(kind: type[Strict], given: Any) -> Any:
-    options = kind(data=given.dict() if hasattr(given, "dict") else given)
-    options.is_valid(raise_exception=True)
-    return options.validated_data
-
-
 def _card_json(card: Card, basis: str) -> dict[str, Any]:
     origin = {"own_rate": card.own, "carried_from": card.carried_from or None, "basis": basis}
     return {"provider": card.provider, "model": card.model, **origin}
@@ -103,7 +97,7 @@ class Snapshots(viewsets.ReadOnlyModelViewSet, _Prices):
     )
     def create(self, request: Request) -> Response:
         """Imports a LiteLLM price list or a CSV of own rates, sent as the body or as the form field `file`."""
-        options = _options(ImportOptions, request.query_params)
+        options = ImportOptions.parse(request.query_params)
         upload = request._request.FILES.get("file") if request.content_type.startswith("multipart/") else None
         try:
             content = (
@@ -119,7 +113,7 @@ class Snapshots(viewsets.ReadOnlyModelViewSet, _Prices):
     @extend_schema(parameters=[RateSearch], responses=OpenApiTypes.OBJECT)
     @action(detail=True)
     def rates(self, request: Request, pk: str) -> Response:
-        options, prices = _options(RateSearch, request.query_params), snapshots.load(self.get_object().pk)
+        options, prices = RateSearch.parse(request.query_params), snapshots.load(self.get_object().pk)
         results = [
             _card_json(card, prices.name)
             | {"rates": [{"rate": rate, unit: json_number(value)} for (rate, unit), value in flat_rates(card).items()]}
@@ -200,5 +194,5 @@ class Backfill(_Prices):
 
     @extend_schema(request=BackfillRequest, responses={202: None})
     def post(self, request: Request) -> Response:
-        queueing.queue(tasks.backfill, _options(BackfillRequest, request.data).get("model"))
+        queueing.queue(tasks.backfill, BackfillRequest.parse(request.data).get("model"))
         return Response(status=202)

@@ -4,7 +4,7 @@ from drf_spectacular.renderers import OpenApiJsonRenderer, OpenApiJsonRenderer2
 from drf_spectacular.views import SpectacularAPIView
 from rest_framework.routers import SimpleRouter
 
-from tokentriage.api import configuration, entries, exports, ledger, prices, statements
+from tokentriage.api import configuration, entries, exports, ledger, prices, review, statements
 from tokentriage.api.failures import no_such_path
 
 router = SimpleRouter(trailing_slash=False)
@@ -16,12 +16,17 @@ router.register("cache/rules", configuration.Rules)
 router.register("cache/entries", entries.Entries)
 router.register("prices/snapshots", prices.Snapshots)
 router.register("prices/repricings", prices.Repricings)
+router.register("labels", review.Labels)
 router.register("statements", statements.Statements)
 
 urlpatterns = [
     *router.urls,
     path("cache/stats", ledger.Stats.as_view()),
     path("cache/breakdown", ledger.Breakdown.as_view()),
+    path("cache/recalibrate", review.Recalibrate.as_view()),
+    path("cache/windows/<int:pk>", review.WindowView.as_view()),
+    path("review/next", review.NextPair.as_view()),
+    path("requests/<uuid:pk>/flag", review.FlagView.as_view()),
     path("prices/unpriced", prices.Unpriced.as_view()),
     path("prices/backfill", prices.Backfill.as_view()),
     path("exports/requests.csv", exports.RequestsCsv.as_view()),

@@ -23,6 +23,7 @@ from tokentriage.runtime.supervisor import Child, Supervisor
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _START_SECONDS = 120
+_SINGLE_THREADED = {"OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
 _PROCESSES = "tokentriage.processes"
 
 
@@ -54,12 +55,12 @@ def run(host: str, port: int, workers: int, *, with_celery: bool, greet: Callabl
         if is_embedded:
             running.enter_context(locked(embedded.serving_lock(folder)))
 
-        pages_socket = str(folder.pages_socket(port_socket.getsockname()[1]))
-        supervisor.start(
-            _python(folder, "The recorder", _PROCESSES, "recorder", stop_seconds=30),
-            _python(folder, "The page server", _PROCESSES, "pages", pages_socket),
-        )
-        web = [_web_worker(folder, number, port_socket, pages_socket) for number in range(1, workers + 1)]
+        port = port_socket.getsockname()[1]
+        supervisor.start(_python(folder, "The recorder", _PROCESSES, "recorder", stop_seconds=30))
+        supervisor.start(_python(folder, "The page server", _PROCESSES, "pages", str(port)))
+        if environment.embedder != "off":
+            supervisor.start(_python(folder, "The matcher", _PROCESSES, "matcher", str(port)), with_previous=True)
+        web = [_web_worker(folder, number, port_socket) for number in range(1, workers + 1)]
         supervisor.start(*web)
         running.callback(port_socket.close)  # First, so that new callers are refused rather than left waiting.
         _await_ready(port_socket, web)
@@ -109,15 +110,15 @@ def _python(
     options = {
         # `python -m` looks in the working folder first, so it is the one that holds this very package.
         "cwd": Path(__file__).parents[2],
-        "env": os.environ | folder.environment.absolute_folders(),
+        "env": _SINGLE_THREADED | os.environ | folder.environment.absolute_folders(),
         "pass_fds": [] if fd is None else [fd],
     }
     return Child(name, [sys.executable, "-m", module, *arguments], options, stop_seconds=stop_seconds)
 
 
-def _web_worker(folder: DataFolder, number: int, port_socket: socket.socket, pages_socket: str) -> Child:
+def _web_worker(folder: DataFolder, number: int, port_socket: socket.socket) -> Child:
     fd, stop_seconds = port_socket.fileno(), folder.environment.shutdown_seconds + 10
-    arguments = ("web", str(fd), pages_socket)
+    arguments = ("web", str(fd))
     return _python(folder, f"Web worker {number}", _PROCESSES, *arguments, stop_seconds=stop_seconds, fd=fd)
 
 

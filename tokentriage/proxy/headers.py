@@ -7,7 +7,7 @@ from cache_app.exact.entry import Entry
 from cache_app.fingerprint import KEY_HEADERS
 from cache_app.providers.errors import ProxyError
 from cache_app.providers.upstream import Headers
-from evidence_app.figures import replay_basis
+from evidence_app.figures import NOT_LICENSED, replay_basis
 from evidence_app.ids import as_text
 from evidence_app.outcome import Outcome
 from pricing_app.cards import PriceList
@@ -41,18 +41,19 @@ def cache_headers(outcome: Outcome, matched: Entry | None) -> Headers:
         age = max(time.time() - matched.created_at, 0) if matched else 0
         headers += [
             (b"x-tt-cache-kind", outcome.kind.encode()),
-            (b"x-tt-cache-similarity", b"1.0000"),
+            (b"x-tt-cache-similarity", b"%.4f" % (outcome.similarity or 1)),
             (b"age", b"%d" % age),
         ]
     return headers
 
 
 @lru_cache(maxsize=4096)
-def saving_headers(usage: Usage, prices: PriceList) -> tuple[tuple[bytes, bytes], ...]:
+def saving_headers(usage: Usage, prices: PriceList, is_licensed: bool) -> tuple[tuple[bytes, bytes], ...]:
     cost = price(usage, prices)
     if not isinstance(cost, Priced):
         return ()
-    return (b"x-tt-saved-usd", digits(cost.usd).encode()), (b"x-tt-saved-basis", replay_basis(prices.name).encode())
+    basis = replay_basis(prices.name, "" if is_licensed else NOT_LICENSED)
+    return (b"x-tt-saved-usd", digits(cost.usd).encode()), (b"x-tt-saved-basis", basis.encode())
 
 
 def error_headers(error: ProxyError) -> Headers:

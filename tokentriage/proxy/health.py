@@ -28,7 +28,7 @@ async def ready(worker: Worker, client: Client) -> None:
         "redis": "ready" if redis else "unavailable",
         "journal": f"failing: {worker.journal.failure}" if worker.journal.failure else "ready",
         "recorder": "behind" if waiting and time.time() - waiting > _BEHIND_SECONDS else "ready",
-        "embedder": "off",
+        "embedder": worker.matcher.state,
     }
     is_whole = all(state in ("ready", "off", "loading") for state in parts.values())
     status = "unavailable" if worker.journal.is_full else "ready" if is_whole else "degraded"

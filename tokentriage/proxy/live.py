@@ -9,6 +9,8 @@ from cache_app.batching import Batcher
 from cache_app.directory import Directory
 from cache_app.exact.tombstones import Tombstones
 from cache_app.keyspace import Keyspace
+from cache_app.semantic.terms import Gate
+from evidence_app.calibration.gates import gates_in_force
 from pricing_app import snapshots
 from pricing_app.cards import PriceList
 
@@ -30,6 +32,8 @@ class LiveConfig(Batcher[None, None]):
     directory: Directory
     prices: PriceList
     keys: Keyspace
+    gates: dict[tuple[int, int], Gate]
+    """The licences in force, by rule and project."""
 
     def __init__(self) -> None:
         self.tombstones = Tombstones()
@@ -63,5 +67,5 @@ class LiveConfig(Batcher[None, None]):
             self.tombstones.refresh()
         if version != self._version:
             self.keys = Keyspace.load()
-            self.directory = Directory.load()
+            self.directory, self.gates = Directory.load(), gates_in_force()
             self._version = version

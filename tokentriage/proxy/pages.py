@@ -21,9 +21,9 @@ _START_TRIES = 150
 
 
 class PageRelay:
-    def __init__(self, socket_path: str) -> None:
+    def __init__(self, port: int) -> None:
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.UnixConnector(socket_path, limit=200, force_close=True),
+            connector=aiohttp.UnixConnector(settings.DATA_FOLDER.socket("pages", port), limit=200, force_close=True),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(),
             auto_decompress=False,

@@ -4,7 +4,7 @@ import logging
 
 from cache_app.exact.entry import Entry
 from cache_app.exact.tier import Lookup
-from cache_app.fingerprint import context_of, fingerprint
+from cache_app.fingerprint import context_of, end_users_of, fingerprint
 from cache_app.policy import ExactMode
 from cache_app.providers.body import parse_request
 from cache_app.providers.errors import ProxyError
@@ -12,7 +12,7 @@ from cache_app.providers.needs import Needs
 from cache_app.providers.upstream import Target
 from evidence_app.ids import as_text
 from evidence_app.outcome import Kind, Status, UsageSource
-from tokentriage.proxy import gate, settlement
+from tokentriage.proxy import gate, semantic, settlement
 from tokentriage.proxy.client import client_left
 from tokentriage.proxy.controls import read_controls
 from tokentriage.proxy.headers import error_headers, saving_headers
@@ -50,8 +50,7 @@ async def _answer(visit: Visit) -> None:
         await worker.ownership.check(visit.caller, needs)
 
     outcome.reason = _reason_to_bypass(visit, needs)
-    if not outcome.reason and (entry := await _consult_exact_tier(visit)):
-        visit.match(Status.HIT, Kind.EXACT, entry)
+    if not outcome.reason and (entry := await _consult_exact_tier(visit) or await semantic.consult(visit)):
         await _replay(visit, entry)
     else:
         await forward(visit)
@@ -85,13 +84,13 @@ def _reason_to_bypass(visit: Visit, needs: Needs) -> str:
         return "no_store"
     if needs.bypass:
         return needs.bypass
-    return "exact_off" if visit.policy.exact is ExactMode.OFF else ""
+    return "exact_off" if visit.policy.exact is ExactMode.OFF and not semantic.is_serving(visit) else ""
 
 
 async def _consult_exact_tier(visit: Visit) -> Entry | None:
     """The entry to serve, if there is one. In shadow there never is, and the row says what would have happened."""
     exact, outcome, controls = visit.worker.exact, visit.outcome, visit.controls
-    context = context_of(
+    visit.context = context_of(
         scope=visit.policy.scope,
         project_id=outcome.project_id,
         key_id=outcome.key_id,
@@ -101,11 +100,12 @@ async def _consult_exact_tier(visit: Visit) -> Entry | None:
         query=visit.client.scope["query_string"],
         headers=visit.client.headers,
     )
-    key = fingerprint(context, visit.dialect, visit.request)
+    key = fingerprint(visit.context, visit.dialect, visit.request)
     visit.lookup = lookup = Lookup(outcome.id, key, controls.max_age_seconds, visit.client)
     outcome.status = Status.MISS
-    if controls.no_cache:
-        outcome.reason = "no_cache"
+    visit.end_users = end_users_of(visit.dialect, visit.request)
+    if controls.no_cache or visit.policy.exact is ExactMode.OFF:
+        outcome.reason = "no_cache" if controls.no_cache else ""
         await exact.skip(lookup)
         return None
 
@@ -118,7 +118,10 @@ async def _consult_exact_tier(visit: Visit) -> Entry | None:
             raise client_left()
     if lookup.too_old and not outcome.kind:
         outcome.reason = "max_age"
-    return lookup.entry if visit.policy.exact is ExactMode.SERVE else None
+    if lookup.entry and visit.policy.exact is ExactMode.SERVE:
+        visit.match(Status.HIT, Kind.EXACT, lookup.entry)
+        return lookup.entry
+    return None
 
 
 async def _replay(visit: Visit, entry: Entry) -> None:
@@ -128,7 +131,8 @@ async def _replay(visit: Visit, entry: Entry) -> None:
     headers = visit.headers()
     headers.append((b"content-type", entry.content_type))
     if outcome.source_usage:
-        headers += saving_headers(outcome.source_usage, visit.prices)
+        is_licensed = outcome.kind is Kind.EXACT or outcome.licence_id is not None
+        headers += saving_headers(outcome.source_usage, visit.prices, is_licensed)
     await visit.client.reply(200, headers, entry.body)
 
 

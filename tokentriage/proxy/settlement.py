@@ -1,7 +1,5 @@
 """What a forwarded call leaves behind before its last byte goes out: a row, perhaps an entry, perhaps issued ids."""
 
-import time
-
 import msgspec
 
 from cache_app.exact.entry import Entry, pack
@@ -10,6 +8,7 @@ from cache_app.ownership import Issued
 from cache_app.providers.dialect import Flaw, Reply
 from evidence_app.journal import Record, frame
 from evidence_app.outcome import Kind, Status, UsageSource
+from tokentriage.proxy import semantic
 from tokentriage.proxy.visit import Visit
 
 # Another try may well succeed after these, so a waiting request takes over. Otherwise each makes its own call.
@@ -73,8 +72,11 @@ async def _record_and_store(visit: Visit, reply: Reply, body: bytes, content_typ
     if not lookup or lookup.entry or lookup.leader:
         visit.record()
         return
-    entry = _entry(visit, lookup, body, content_type)
+    entry = visit.entry(content_type, body)
     outcome.not_stored = _reason_not_to_store(visit, reply, entry)
+    answer = "" if outcome.not_stored else reply.text
+    if visit.probe and visit.probe.is_served:
+        await semantic.remember(visit, visit.probe, entry, answer)
     if outcome.not_stored:
         visit.record()
         worker.exact.release(lookup, unshared=outcome.not_stored not in _PASSING)
@@ -82,28 +84,8 @@ async def _record_and_store(visit: Visit, reply: Reply, body: bytes, content_typ
         packed = pack(entry)
         visit.record(b"" if worker.journal.failure else frame(Record.ENTRY, packed))
         await worker.exact.store(lookup, entry, packed)
-
-
-def _entry(visit: Visit, lookup: Lookup, body: bytes, content_type: bytes) -> Entry:
-    outcome, asked, now = visit.outcome, visit.controls.ttl_seconds, time.time()
-    ttl_seconds = visit.policy.ttl_seconds if asked is None else min(asked, visit.policy.ttl_seconds)
-    return Entry(
-        id=outcome.id,
-        fingerprint=lookup.fingerprint,
-        project_id=outcome.project_id,
-        key_id=outcome.key_id,
-        endpoint=outcome.endpoint,
-        model=outcome.model,
-        namespace=outcome.namespace,
-        tags=outcome.tags,
-        last_purge=lookup.last_purge,
-        created_at=now,
-        expires_at=now + ttl_seconds,
-        duration_ms=outcome.duration_ms or visit.elapsed_ms(),
-        usage=outcome.usage,
-        content_type=content_type,
-        body=body,
-    )
+    if visit.probe and not visit.probe.is_served:
+        semantic.observe(visit, visit.probe, entry, answer)
 
 
 def _reason_not_to_store(visit: Visit, reply: Reply, entry: Entry) -> str:

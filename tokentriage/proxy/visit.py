@@ -1,6 +1,7 @@
 """One authenticated request on its way through the pipeline, and the row that it will leave."""
 
 import time
+from typing import Any
 
 import msgspec
 
@@ -13,6 +14,7 @@ from cache_app.providers.upstream import Headers, Target
 from evidence_app.ids import new_id
 from evidence_app.journal import Record, frame
 from evidence_app.outcome import Kind, Outcome, Status
+from tokentriage.matcher.protocol import Probe
 from tokentriage.proxy.client import Client
 from tokentriage.proxy.controls import NO_CONTROLS
 from tokentriage.proxy.gate import Route
@@ -36,6 +38,10 @@ class Visit:
         self.policy = DEFAULTS
         self.lookup: Lookup | None = None
         """None for a request that bypasses the cache."""
+        self.context: tuple[Any, ...] = ()
+        self.end_users: tuple[str, ...] = ()
+        self.probe: Probe | None = None
+        """Set while the semantic tier has something left to do with the request."""
         self.matched: Entry | None = None
         self.is_recorded = False
         self.outcome = Outcome(
@@ -48,10 +54,31 @@ class Visit:
         )
 
     def match(self, status: Status, kind: Kind, entry: Entry) -> None:
-        outcome, self.matched = self.outcome, entry
-        outcome.status, outcome.kind, outcome.reason = status, kind, ""
-        outcome.source_request, outcome.source_duration_ms = entry.id, entry.duration_ms
-        outcome.source_usage = entry.usage and self.prices.timed(entry.usage, self.started_at)
+        self.matched = entry
+        self.outcome.match(status, kind, entry, self.prices)
+
+    def entry(self, content_type: bytes = b"", body: bytes = b"") -> Entry:
+        """This request's reply as an entry. With no body, it says whose the request is."""
+        assert self.lookup
+        outcome, asked, now = self.outcome, self.controls.ttl_seconds, time.time()
+        return Entry(
+            id=outcome.id,
+            fingerprint=self.lookup.fingerprint,
+            project_id=outcome.project_id,
+            key_id=outcome.key_id,
+            endpoint=outcome.endpoint,
+            model=outcome.model,
+            namespace=outcome.namespace,
+            tags=outcome.tags,
+            end_users=self.end_users,
+            last_purge=self.lookup.last_purge,
+            created_at=now,
+            expires_at=now + (self.policy.ttl_seconds if asked is None else min(asked, self.policy.ttl_seconds)),
+            duration_ms=outcome.duration_ms or self.elapsed_ms(),
+            usage=outcome.usage,
+            content_type=content_type,
+            body=body,
+        )
 
     def unmatch(self, reason: str) -> None:
         outcome, self.matched = self.outcome, None

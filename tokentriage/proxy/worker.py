@@ -13,6 +13,7 @@ from cache_app.ownership import Ownership
 from cache_app.pipes import PostgresPipe, RedisPipe
 from cache_app.providers.upstream import UpstreamClient
 from evidence_app.journal import Journal
+from tokentriage.matcher.link import MatcherLink
 from tokentriage.proxy.live import LiveConfig
 
 
@@ -25,6 +26,7 @@ class Worker:
     upstreams: UpstreamClient
     exact: ExactTier
     ownership: Ownership
+    matcher: MatcherLink
     via: str
     """Sent upstream, so that a request that comes back to this installation is recognised."""
     max_body_bytes: int
@@ -32,7 +34,7 @@ class Worker:
 
 
 @asynccontextmanager
-async def running_worker() -> AsyncIterator[Worker]:
+async def running_worker(port: int) -> AsyncIterator[Worker]:
     environment = settings.ENVIRONMENT
     async with AsyncExitStack() as stack:
         journal = Journal(settings.DATA_FOLDER.journal)
@@ -44,7 +46,8 @@ async def running_worker() -> AsyncIterator[Worker]:
         await config.loaded.wait()
         await asyncio.wait([asyncio.create_task(pipe.started()) for pipe in (config, redis, postgres)], timeout=1)
         exact = ExactTier(redis, postgres, config.keys, config.tombstones, partial(config.ask, None))
-        for chore in (journal.keep_sealing(), config.keep_polling(), exact.renew_leases()):
+        matcher = MatcherLink(settings.DATA_FOLDER.socket("matcher", port), settings.EMBEDDER)
+        for chore in (journal.keep_sealing(), config.keep_polling(), exact.renew_leases(), matcher.keep_connected()):
             stack.callback(asyncio.create_task(chore).cancel)
         yield Worker(
             config=config,
@@ -54,6 +57,7 @@ async def running_worker() -> AsyncIterator[Worker]:
             upstreams=upstreams,
             exact=exact,
             ownership=Ownership(redis, postgres, config.keys),
+            matcher=matcher,
             via=f"1.1 tokentriage-{config.keys.installation}",
             max_body_bytes=int(environment.max_body_mb * 2**20),
             max_entry_bytes=int(environment.max_entry_mb * 2**20),

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import platformdirs
 
 from cache_app.providers.addresses import address_problem, credential_problem
+from cache_app.semantic.catalogue import LOCAL_MODELS
 from tokentriage.runtime import SetUpError
 
 _MIN_SECRET_LENGTH = 16
@@ -40,6 +41,15 @@ def _positive(text: str) -> float:
 
 def _secret_problem(text: str) -> str:
     return "" if len(text) >= _MIN_SECRET_LENGTH else f"It must be at least {_MIN_SECRET_LENGTH} characters long."
+
+
+def _judge_problem(text: str) -> str:
+    return "" if all(text.partition(":")) else "It must be UPSTREAM:MODEL, such as openai:gpt-4o-mini."
+
+
+def _embedder_problem(text: str) -> str:
+    is_known = text in (*LOCAL_MODELS, "off") or all(text.partition(":"))
+    return "" if is_known else f"It must be {', '.join(LOCAL_MODELS)}, off, or UPSTREAM:MODEL."
 
 
 def _folder(text: str) -> Path:
@@ -101,6 +111,17 @@ class Environment:
     shutdown_seconds: float = _variable(30, "How long calls in flight get to finish when the product stops.", _positive)
     max_body_mb: float = _variable(64, "A larger request gets a 413.", _positive)
     max_entry_mb: float = _variable(20, "A larger reply is relayed and not stored.", _positive)
+    embedder: str = _variable(
+        "minilm",
+        "`minilm`, `bge-small`, `multilingual`, `UPSTREAM:MODEL` for a metered one, or `off`.",
+        _checked(_embedder_problem),
+    )
+    embedder_dir: Path | None = _variable(
+        None, "A folder that holds the local embedder's files. Unset, they are downloaded from Hugging Face.", _folder
+    )
+    judge: str = _variable(
+        "", "`UPSTREAM:MODEL`, a chat model that suggests labels. Unset, there is none.", _checked(_judge_problem)
+    )
     price_url: str = _variable(
         "", "A price list to import on a schedule. Unset, nothing is fetched.", _url("https", "http")
     )

@@ -69,8 +69,9 @@ class DataFolder:
     def redis_url(self) -> str:
         return self.environment.redis_url or f"unix://{self._socket_root / self.run.name}/redis.sock"
 
-    def pages_socket(self, port: int) -> Path:
-        return self._socket_root / self.run.name / f"pages-{port}.sock"
+    def socket(self, name: str, port: int) -> str:
+        """Instances on shared servers may share a data folder, and differ in their port."""
+        return str(self._socket_root / self.run.name / f"{name}-{port}.sock")
 
     @cached_property
     def _socket_root(self) -> Path:

@@ -1,0 +1,1 @@
+"""The semantic tier: a stored answer for a question that means the same."""

@@ -1,0 +1,28 @@
+"""The local embedders. This module stays light, because the environment's reader imports it."""
+
+from typing import NamedTuple
+
+
+class LocalModel(NamedTuple):
+    repository: str
+    file: str
+    pooling: str
+    window_tokens: int
+    """The length that it was trained on. A longer question is not looked up."""
+    floor: float
+    """Candidates below this cosine are not considered. Models spread their cosines differently."""
+
+
+DIMENSIONS = 384
+LOCAL_MODELS = {
+    "minilm": LocalModel("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx", "MEAN", 128, 0.75),
+    "bge-small": LocalModel("Qdrant/bge-small-en-v1.5-onnx-Q", "model_optimized.onnx", "CLS", 512, 0.83),
+    "multilingual": LocalModel(
+        "Qdrant/paraphrase-multilingual-MiniLM-L12-v2-onnx-Q", "model_optimized.onnx", "MEAN", 128, 0.75
+    ),
+}
+METERED_FLOOR = 0.7
+MAX_QUESTION_CHARACTERS = 2000
+"""For every embedder. A metered one may take more, but one sentence in pages of text hardly moves a vector."""
+MAX_ANSWER_CHARACTERS = 8000
+"""Kept for the guards and for reviewers. A hit replays the entry itself."""

@@ -1,0 +1,184 @@
+"""Refuses a candidate that is close in meaning and different in a detail that an embedding barely notices."""
+
+import re
+from collections.abc import Callable, Sequence
+from enum import StrEnum
+from functools import cache, cached_property, lru_cache
+from itertools import pairwise, takewhile
+from operator import eq
+
+from cache_app.semantic.guards import lexicon
+from cache_app.semantic.guards.direction import is_reversed
+from cache_app.semantic.guards.reading import Reading, Word, read
+
+_PASSAGE_WORDS = 20
+
+
+class Refusal(StrEnum):
+    NUMBER = "number_differs"
+    IDENTIFIER = "identifier_differs"
+    DATE = "date_differs"
+    UNIT = "unit_differs"
+    NEGATION = "negation_differs"
+    OPPOSITE = "opposite_meaning"
+    DIRECTION = "direction_differs"
+    NAME = "name_differs"
+    QUALIFIER = "qualifier_differs"
+    PASSAGE = "differs_beside_shared_text"
+
+
+class _Pair:
+    def __init__(self, question: str, cached_question: str, cached_answer: str) -> None:
+        self.new, self.old, self.answer = read(question), read(cached_question), cached_answer
+
+    @cached_property
+    def only(self) -> tuple[list[Word], list[Word]]:
+        """The content words of the new question that the old one lacks, and the reverse."""
+        return _lacking(self.new, self.old), _lacking(self.old, self.new)
+
+
+def refusal(question: str, cached_question: str, cached_answer: str) -> Refusal | None:
+    pair = _Pair(question, cached_question, cached_answer)
+    return next((reason for reason, differs in _GUARDS.items() if differs(pair)), None)
+
+
+def _lacking(own: Reading, other: Reading) -> list[Word]:
+    joined = {one.text + two.text: (one, two) for reading in (own, other) for one, two in pairwise(reading.words)}
+    texts = {word.text for word in other.words}
+    # "log in" and "login" are one word.
+    spelt_apart = {word for text, words in joined.items() if text in texts for word in words}
+    return [
+        word
+        for word in own.words
+        if word.is_content
+        and word.stem not in other.stems
+        and word not in spelt_apart
+        and not (word.text in joined and set(joined[word.text]) <= set(other.words))
+        and not any(_is_slip(word, rival, own) for rival in other.words)
+    ]
+
+
+def _is_slip(one: Word, other: Word, reading: Reading) -> bool:
+    """One is an ordinary word, and the other is no word at all and a keystroke away from it."""
+    first, second = one.text, other.text
+    if one.is_name or other.is_name or abs(len(first) - len(second)) > 1 or min(len(first), len(second)) < 4:
+        return False
+    if (first in reading.language.dictionary) == (second in reading.language.dictionary) or first[0] != second[0]:
+        return False
+    start = _alike_at_start(first, second)
+    first, second = first[start:], second[start:]
+    return first[1:] in (second, second[1:]) or first == second[1:] or first == second[1::-1] + second[2:]
+
+
+def _alike_at_start(one: Sequence[str], other: Sequence[str]) -> int:
+    return sum(takewhile(bool, map(eq, one, other)))
+
+
+def _identifiers(pair: _Pair) -> bool:
+    new, old = pair.new, pair.old
+    quotes_differ = new.quoted != old.quoted and (
+        bool(new.quoted and old.quoted)
+        or any(read(text).stems - (new.stems & old.stems) for text in new.quoted + old.quoted)
+    )
+    return new.identifiers != old.identifiers or quotes_differ
+
+
+def _negated(reading: Reading) -> list[str]:
+    """For each negation, the content word that follows it."""
+    negations, texts = lexicon.NEGATIONS[reading.language.code], [word.text for word in reading.words]
+    return [
+        next((later.stem for later in reading.words[position + 1 :] if later.is_content), "")
+        for position, word in enumerate(reading.words)
+        if word.text in negations and " ".join(texts[position + 1 : position + 3]) not in lexicon.WAYS_OF_ASKING
+    ]
+
+
+def _negation(pair: _Pair) -> bool:
+    new, old = _negated(pair.new), _negated(pair.old)
+    if bool(new) != bool(old):
+        implied = pair.only[0] if old else pair.only[1]
+        shared = set(new + old) & pair.new.stems & pair.old.stems
+        return not any(word.stem in _implied_negations() for word in implied) or bool(shared & _implied_negations())
+    # Both deny something. It must not be that one denies what the other states.
+    stated_by_old, stated_by_new = pair.old.stems - set(old), pair.new.stems - set(new)
+    swapped = bool(set(new) & stated_by_old) and bool(set(old) & stated_by_new)
+    return swapped or (len(new) != len(old) and bool(set(new) & stated_by_old or set(old) & stated_by_new))
+
+
+@cache
+def _implied_negations() -> frozenset[str]:
+    return frozenset(lexicon.language("en").stemmer.stem_words(list(lexicon.IMPLIED_NEGATIONS)))
+
+
+def _opposites(pair: _Pair) -> bool:
+    contrasts = pair.new.language.contrasts
+    new, old = (
+        {choice for stem in reading.stems for choice in contrasts.get(stem, ())} for reading in (pair.new, pair.old)
+    )
+    if {number for number, _ in new - old} & {number for number, _ in old - new}:
+        return True
+    # "unlock" against "lock", or "import" against "export".
+    return any(
+        prefix != other_prefix and root == other_root
+        for words, other in zip(pair.only, (pair.old, pair.new), strict=True)
+        for prefix, root in _splits(tuple(words))
+        if prefix
+        for other_prefix, other_root in _splits(other.words)
+    )
+
+
+@lru_cache(maxsize=256)
+def _splits(words: tuple[Word, ...]) -> set[tuple[str, str]]:
+    return {
+        (prefix, form.removeprefix(prefix))
+        for word in words
+        if word.is_content
+        for form in (word.text, word.stem)
+        for prefix in lexicon.OPPOSING_PREFIXES
+        if form.startswith(prefix) and len(form) - len(prefix) >= 3
+    }
+
+
+def _names(pair: _Pair) -> bool:
+    common = pair.new.language.common_stems
+    if any(word.is_name or (word.stem not in common and word.text.isalpha()) for words in pair.only for word in words):
+        return True
+    # An answer that gives a word a capital in mid-sentence treats it as a name, however the question typed it.
+    return pair.old.language.code != "de" and any(
+        re.search(rf"(?:[a-z,] |Hi |Hello |Dear )[\"'“*]*{re.escape(word.text.capitalize())}\b(?! [A-Z])", pair.answer)
+        for word in pair.only[1]
+    )
+
+
+def _qualifiers(pair: _Pair) -> bool:
+    """Both name the same thing, and each says a different kind of it: "the student plan" and "the family plan"."""
+    heads = [
+        {
+            head.stem
+            for opener, word, head in zip(reading.words, reading.words[1:], reading.words[2:], strict=False)
+            if opener.text in lexicon.OPENS_A_NOUN_PHRASE and word in only and head.is_content and head not in only
+        }
+        for reading, only in zip((pair.new, pair.old), pair.only, strict=True)
+    ]
+    return bool(heads[0] & heads[1])
+
+
+def _shared_passage(pair: _Pair) -> bool:
+    """A long passage that both quote makes the cosine high whatever is asked about it."""
+    new, old = ([word.stem for word in reading.words] for reading in (pair.new, pair.old))
+    shared = _alike_at_start(new, old) + _alike_at_start(new[::-1], old[::-1])
+    return shared >= _PASSAGE_WORDS and any(pair.only)
+
+
+_GUARDS: dict[Refusal, Callable[[_Pair], bool]] = {
+    Refusal.NUMBER: lambda pair: pair.new.numbers != pair.old.numbers,
+    Refusal.IDENTIFIER: _identifiers,
+    Refusal.DATE: lambda pair: pair.new.dates != pair.old.dates,
+    Refusal.UNIT: lambda pair: pair.new.units != pair.old.units,
+    Refusal.NEGATION: _negation,
+    Refusal.OPPOSITE: _opposites,
+    Refusal.DIRECTION: lambda pair: is_reversed(pair.new, pair.old),
+    Refusal.NAME: _names,
+    Refusal.QUALIFIER: _qualifiers,
+    Refusal.PASSAGE: _shared_passage,
+}

@@ -1,0 +1,98 @@
+"""Finds a partition's nearest questions in pgvector, and adds to them."""
+
+import threading
+from datetime import UTC, datetime
+from uuid import UUID
+
+import numpy as np
+import psycopg
+from msgspec.structs import replace
+from pgvector import HalfVector
+from pgvector.psycopg import register_vector
+
+from cache_app.exact.entry import Entry, pack
+from cache_app.models import IndexedQuestion
+from cache_app.semantic.matching import NEIGHBOURS, Neighbour
+from cache_app.semantic.scorer import Vectors
+
+TABLE = IndexedQuestion._meta.db_table
+
+_SETTINGS = """
+    SET hnsw.ef_search = 80; SET hnsw.iterative_scan = strict_order;
+    -- Use a partition's graph if it has one, and its rows alone if not, whatever the statistics say.
+    SET enable_sort = off; SET enable_seqscan = off; SET jit = off; SET statement_timeout = '5s'
+"""
+
+
+class Searcher(threading.local):
+    """Each thread has its own connection, on which vectors travel in binary."""
+
+    def __init__(self, database_url: str) -> None:
+        self._url = database_url
+        self._connection: psycopg.Connection | None = None
+
+    def nearest(
+        self, column: str, partition: bytes, vector: Vectors, *, floor: float, at: float, max_age: float | None
+    ) -> list[Neighbour]:
+        """Among the questions whose entries were live, and young enough, at the time `at`."""
+        # The partition and size are literals because each partition's graph is a partial index on them.
+        query = f"""
+            SELECT -distance, question, answer, halfvec_send(vector), header FROM (
+                SELECT vector::halfvec({len(vector)}) <#> %(vector)b AS distance, question, answer, vector, header
+                FROM {TABLE} WHERE {column} = '{UUID(bytes=partition)}'
+                    AND expires_at > %(at)b AND created_at BETWEEN %(since)b AND %(at)b
+                ORDER BY 1 LIMIT {NEIGHBOURS}
+            ) nearest WHERE -distance >= %(floor)b
+        """
+        since = 0 if max_age is None else max(at - max_age, 0)
+        values = {"vector": HalfVector(vector), "floor": floor, "at": _time(at), "since": _time(since)}
+        found = self._connected().execute(query, values, binary=True, prepare=False).fetchall()
+        return [
+            Neighbour(
+                min(round(cosine, 6), 1.0),
+                question,
+                answer,
+                np.frombuffer(sent, ">f2", offset=4).astype(np.float32),
+                header,
+            )
+            for cosine, question, answer, sent, header in found
+        ]
+
+    def _connected(self) -> psycopg.Connection:
+        if self._connection is None or self._connection.closed:
+            connection = psycopg.connect(self._url, autocommit=True)
+            register_vector(connection)
+            connection.execute(_SETTINGS)
+            self._connection = connection
+        return self._connection
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+
+def add(entry: Entry, own: bytes | None, shared: bytes | None, vector: Vectors, question: str, answer: str) -> None:
+    """Replaces the question of an earlier entry with the same fingerprint."""
+    columns = IndexedQuestion.columns_of(entry) | {
+        "own_partition": own and UUID(bytes=own),
+        "shared_partition": shared and UUID(bytes=shared),
+        "expires_at": _time(entry.expires_at),
+        "vector": vector,
+        "question": storable(question),
+        "answer": storable(answer),
+        "header": pack(replace(entry, body=b"")),
+    }
+    IndexedQuestion.objects.bulk_create(
+        [IndexedQuestion(**columns)],
+        update_conflicts=True,
+        unique_fields=["fingerprint"],
+        update_fields=[name for name in columns if name != "fingerprint"],
+    )
+
+
+def storable(text: str) -> str:
+    return text.replace("\0", "\ufffd")
+
+
+def _time(timestamp: float) -> datetime:
+    return datetime.fromtimestamp(timestamp, UTC)

@@ -1,0 +1,1 @@
+"""Measures how often semantic hits are wrong, and licenses their dollars."""

@@ -1,0 +1,81 @@
+"""Keeps checking random served hits after licensing, because serving changes what the index holds."""
+
+import random
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from evidence_app.calibration import bounds
+from evidence_app.calibration.marks import RIGHT, UNLABELLED, WRONG
+from evidence_app.models import Licence, Pair
+
+LAPSE = timedelta(days=30)
+_AT_ONCE = 30
+"""Audits that may be asked for at the start of a licence, and again each day."""
+_ONE_IN = 20
+_MOST_A_DAY = 200
+_RECENT_HITS = 500
+_ENOUGH = 10
+"""So many audits put off the lapse."""
+
+
+@dataclass(frozen=True)
+class Audits:
+    """Of the hits served under any licence from one window."""
+
+    licence: Licence
+
+    def _pairs(self) -> QuerySet[Pair]:
+        window = self.licence.window
+        return Pair.objects.filter(rule_id=window.rule_id, project_id=window.project_id)
+
+    def served(self) -> QuerySet[Pair]:
+        return self._pairs().filter(licence_id__in=self.licence.window.licences.values("id"))
+
+    def drawn(self) -> QuerySet[Pair]:
+        return self._pairs().filter(drawn_at__isnull=False, audit_of=self.licence.window).order_by("drawn_at")
+
+    def drift(self) -> tuple[float, bool]:
+        """A skipped audit counts as wrong, or skipping could hide drift."""
+        marks = self.drawn().exclude(mark=UNLABELLED).values_list("mark", flat=True)
+        return bounds.drift((mark != RIGHT for mark in marks), 1 - self.licence.window.target)
+
+    def due(self) -> int:
+        """How many more are wanted now. While drift is suspected, there is no limit."""
+        day_ago = timezone.now() - timedelta(days=1)
+        wanted = min(_AT_ONCE + self.served().filter(created_at__gt=day_ago).count() // _ONE_IN, _MOST_A_DAY)
+        wanted -= self.drawn().filter(drawn_at__gt=day_ago).count()
+        if self.drift()[0] > bounds.DRIFT_LIMIT / 4:
+            wanted = max(wanted, 1)
+        return min(max(wanted, 0), len(self._undrawn()))
+
+    def draw(self) -> Pair | None:
+        if not self.due():
+            return None
+        pair = Pair.objects.get(pk=random.SystemRandom().choice(self._undrawn()))
+        pair.audit_of, pair.drawn_at = self.licence.window, timezone.now()
+        pair.save(update_fields=["audit_of", "drawn_at"])
+        return pair
+
+    def _undrawn(self) -> list[int]:
+        recent = self.served().filter(created_at__gte=self._last_round()).values_list("id", "drawn_at", "is_erased")
+        return [pair_id for pair_id, drawn_at, is_erased in recent[:_RECENT_HITS] if not drawn_at and not is_erased]
+
+    def _last_round(self) -> datetime:
+        """Hits from before yesterday's audits have had their chance."""
+        earlier = self.drawn().filter(drawn_at__lt=timezone.now() - timedelta(days=1)).last()
+        return earlier.drawn_at if earlier and earlier.drawn_at else self.licence.window.opened_at
+
+    def schedule(self) -> tuple[datetime, datetime | None]:
+        """When it was last audited enough, and when it lapses: 30 days after the first hit since."""
+        licence = self.licence
+        done = list(self.drawn().filter(mark__in=(RIGHT, WRONG)).reverse().values_list("drawn_at", flat=True)[:_ENOUGH])
+        is_up_to_date = done and not self._undrawn() and not self.drawn().filter(mark=UNLABELLED).exists()
+        latest = done[0] if is_up_to_date else done[-1] if len(done) == _ENOUGH else None
+        audited_at = max(licence.audited_at, latest or licence.audited_at)
+        if audited_at == licence.audited_at and licence.lapses_at:
+            return audited_at, licence.lapses_at
+        first_hit = self.served().filter(created_at__gt=audited_at).values_list("created_at", flat=True).last()
+        return audited_at, first_hit + LAPSE if first_hit else None

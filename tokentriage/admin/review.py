@@ -1,0 +1,85 @@
+"""Labels and licences. The labelling itself is on the review screen."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from evidence_app.calibration import review
+from evidence_app.models import Label, Licence
+from tokentriage.access import EVERYONE, SEE_TEXT, granted
+from tokentriage.admin.base import RecordAdmin
+
+
+@admin.register(Label)
+class LabelAdmin(RecordAdmin):
+    readers = SEE_TEXT
+    project_field = "pair__project_id"
+    list_display: Any = [
+        "labelled_at",
+        "question",
+        "cached_question",
+        "correct",
+        "labelled_by",
+        "by_model",
+        "undone_at",
+    ]
+    list_filter = ["correct", "by_model"]
+    list_select_related = ["pair"]
+    fields = [*list_display, "undone_by", "cached_answer", "similarity"]
+    actions = ["undo"]
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return self.has_view_permission(request)
+
+    def add_view(self, request: HttpRequest, form_url: str = "", extra_context: Any = None) -> HttpResponse:
+        return redirect("review")
+
+    def question(self, label: Label) -> str:
+        return label.pair.question or "(erased)"
+
+    def cached_question(self, label: Label) -> str:
+        return label.pair.cached_question
+
+    def cached_answer(self, label: Label) -> str:
+        return label.pair.cached_answer
+
+    def similarity(self, label: Label) -> float:
+        return label.pair.similarity
+
+    @admin.action(description="Undo the selected labels", permissions=["view"])
+    def undo(self, request: HttpRequest, selected: QuerySet[Label]) -> None:
+        for label in selected:
+            review.undo(label, granted(request).name)
+        self.message_user(request, f"Undone: {len(selected)}. Licences follow within a minute.")
+
+
+@admin.register(Licence)
+class LicenceAdmin(RecordAdmin):
+    readers = EVERYONE
+    project_field = "window__project_id"
+    list_display: Any = [
+        "id",
+        "rule",
+        "project",
+        "scorer",
+        "effective_threshold",
+        "lower_bound",
+        "sample_count",
+        "issued_at",
+        "ending",
+    ]
+    fields = [*list_display, "threshold", "wrong_count", "audited_at", "lapses_at", "ended_at"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Licence]:
+        return (
+            super().get_queryset(request).select_related("window__project").defer("window__arrays", "window__whitening")
+        )
+
+    def rule(self, licence: Licence) -> int:
+        return licence.window.rule_id
+
+    def project(self, licence: Licence) -> str:
+        return licence.window.project.slug

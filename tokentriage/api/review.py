@@ -1,0 +1,196 @@
+"""The review queue, labels, flags and calibration."""
+
+from contextlib import suppress
+from typing import Any
+from uuid import UUID
+
+from django.db.models import QuerySet
+from django.shortcuts import get_object_or_404
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from rest_framework import exceptions, mixins, serializers, viewsets
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from cache_app.models import Rule
+from evidence_app import tasks
+from evidence_app.calibration import review
+from evidence_app.calibration.differences import marked
+from evidence_app.calibration.licensing import subjects_of
+from evidence_app.calibration.report import window_json
+from evidence_app.calibration.windows import Reading
+from evidence_app.models import Label, Pair, Row, Window
+from evidence_app.outcome import Status
+from tokentriage import purging, queueing
+from tokentriage.access import EVERYONE, SEE_TEXT, granted
+from tokentriage.api.configuration import ProjectField
+from tokentriage.api.failures import Conflict
+from tokentriage.api.formats import Strict
+from tokentriage.filters import MAX_ID
+
+
+class RuleChoice(Strict):
+    rule = serializers.IntegerField(min_value=1, max_value=MAX_ID)
+    project = ProjectField(required=False)
+
+    def validate_rule(self, rule_id: int) -> Rule:
+        if rule := granted(self.context["request"]).rules().filter(pk=rule_id).first():
+            return rule
+        raise exceptions.NotFound("There is no such rule.")
+
+
+class NextPairQuery(RuleChoice):
+    besides = serializers.RegexField(
+        r"^\d{1,18}(,\d{1,18}){0,9}$", required=False, help_text="Pairs that you hold already, to fetch one ahead."
+    )
+
+
+class PairSerializer(serializers.ModelSerializer):
+    """It has no score, which would sway the label."""
+
+    project = serializers.CharField(source="project.slug")
+    is_audit = serializers.SerializerMethodField()
+    suggestion = serializers.SerializerMethodField(help_text="A judge model's label, if there is one.")
+    differences = serializers.SerializerMethodField(help_text="Both questions in pieces of [text, differs].")
+
+    class Meta:
+        model = Pair
+        fields = [
+            "id",
+            "question",
+            "cached_question",
+            "cached_answer",
+            "project",
+            "is_audit",
+            "suggestion",
+            "differences",
+        ]
+
+    def get_is_audit(self, pair: Pair) -> bool:
+        return pair.audit_of_id is not None
+
+    def get_suggestion(self, pair: Pair) -> bool | None:
+        return pair.labels.filter(by_model=True).values_list("correct", flat=True).first()
+
+    def get_differences(self, pair: Pair) -> dict[str, Any]:
+        return dict(zip(("question", "cached_question"), marked(pair.question, pair.cached_question), strict=True))
+
+
+class NextPair(APIView):
+    """A randomly drawn pair, held for you for five minutes. 204 when no label is needed now."""
+
+    readers = SEE_TEXT
+
+    @extend_schema(parameters=[NextPairQuery], responses={200: PairSerializer, 204: None})
+    def get(self, request: Request) -> Response:
+        asked, access = NextPairQuery.parse(request.query_params, request=request), granted(request)
+        besides = [int(pair_id) for pair_id in asked.get("besides", "").split(",") if pair_id]
+        for subject in subjects_of(asked["rule"]):
+            is_wanted = "project" not in asked or asked["project"].pk == subject.project_id
+            if (
+                is_wanted
+                and access.covers(subject.project_id)
+                and (pair := review.next_pair(subject, access.name, besides))
+            ):
+                return Response(PairSerializer(pair).data)
+        return Response(status=204)
+
+
+class LabelSerializer(Strict, serializers.ModelSerializer):
+    pair = serializers.IntegerField(source="pair_id", min_value=1, max_value=MAX_ID)
+    correct = serializers.BooleanField(
+        allow_null=True, help_text="Null skips the pair, which counts as wrong until settled."
+    )
+    similarity = serializers.FloatField(source="pair.similarity", read_only=True)
+    rule = serializers.IntegerField(source="pair.rule_id", read_only=True)
+
+    class Meta:
+        model = Label
+        fields = "__all__"
+        read_only_fields = ["by_model", "labelled_by", "labelled_at", "undone_at", "undone_by"]
+
+
+class _LabelFilters(Strict):
+    rule = serializers.IntegerField(required=False, min_value=1, max_value=MAX_ID)
+    cursor = serializers.CharField(required=False)
+    limit = serializers.IntegerField(required=False, min_value=1)
+
+
+def _recalibrate_soon(pair: Pair) -> None:
+    with suppress(queueing.QueueUnavailableError):  # Beat reviews every licence too.
+        queueing.queue(tasks.recalibrate, pair.rule_id, pair.project_id)
+
+
+class Labels(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet):
+    """Who labelled what, and when."""
+
+    readers, writers = EVERYONE, SEE_TEXT
+    serializer_class = LabelSerializer
+    queryset = Label.objects.none()
+    lookup_value_regex = r"[0-9]{1,18}"
+
+    def get_queryset(self) -> QuerySet[Label]:
+        labels = granted(self.request).limit(Label.objects.select_related("pair"), "pair__project_id")
+        rule = _LabelFilters.parse(self.request.query_params).get("rule")
+        return (labels.filter(pair__rule_id=rule) if rule else labels).defer("pair__vectors", "pair__cached_answer")
+
+    def create(self, request: Request) -> Response:
+        given, access = LabelSerializer.parse(request.data), granted(request)
+        pair = get_object_or_404(access.limit(Pair.objects.all()), pk=given["pair_id"])
+        if pair.is_served and given["correct"] is False:
+            purging.await_row(pair.request_id)
+        made = review.label(pair, given["correct"], access.name)
+        _recalibrate_soon(pair)
+        return Response(LabelSerializer(made).data, status=201)
+
+    def destroy(self, request: Request, pk: str) -> Response:
+        """Undoes the label. It stays in the list, marked as undone."""
+        made = self.get_object()
+        review.undo(made, granted(request).name)
+        _recalibrate_soon(made.pair)
+        return Response(status=204)
+
+
+class FlagView(APIView):
+    """Reports a served hit as wrong: its entry is evicted and its dollar withheld. It is no part of any sample."""
+
+    writers = SEE_TEXT
+
+    @extend_schema(request=None, responses={204: None})
+    def post(self, request: Request, pk: UUID) -> Response:
+        access = granted(request)
+        purging.await_row(pk)
+        row = get_object_or_404(access.limit(Row.objects.all()), pk=pk)
+        if row.status != Status.HIT:
+            raise Conflict("This request was not served from the cache, so there is nothing to flag.")
+        review.flag(row, access.name)
+        return Response(status=204)
+
+
+class Recalibrate(APIView):
+    """Queues the task, which starts a window on the traffic so far if none is being labelled."""
+
+    writers = SEE_TEXT
+
+    @extend_schema(request=RuleChoice, responses={202: OpenApiTypes.OBJECT})
+    def post(self, request: Request) -> Response:
+        asked, access = RuleChoice.parse(request.data, request=request), granted(request)
+        if not asked["rule"].calibration:
+            raise Conflict('The rule has no calibration. Give it one, such as {"target": 0.95, "confidence": 0.95}.')
+        for project_id in (
+            [asked["project"].pk] if "project" in asked else [None] if access.is_unlimited else access.project_ids or ()
+        ):
+            queueing.queue(tasks.recalibrate, asked["rule"].pk, project_id, True)
+        return Response({"queued": True}, status=202)
+
+
+class WindowView(APIView):
+    """Every pair's scores and label in the shuffled order, and every level's test: all that a licence rests on."""
+
+    readers = EVERYONE
+
+    @extend_schema(responses=OpenApiTypes.OBJECT)
+    def get(self, request: Request, pk: int) -> Response:
+        windows = granted(request).limit(Window.objects.defer("arrays", "whitening"))
+        return Response(window_json(Reading(get_object_or_404(windows, pk=pk))))

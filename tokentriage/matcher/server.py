@@ -1,0 +1,149 @@
+"""Loads the embedder and works through the web workers' questions. Those that a caller waits for go first."""
+
+import asyncio
+import logging
+import os
+import signal
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import msgspec
+from django.conf import settings
+from django.db import connection
+
+from cache_app.models import Upstream
+from cache_app.providers.direct import DirectCallError
+from cache_app.semantic import guards
+from cache_app.semantic.catalogue import LOCAL_MODELS
+from cache_app.semantic.embedders import Embedder, LocalEmbedder, MeteredEmbedder
+from evidence_app.journal import Journal, Record, frame
+from evidence_app.outcome import Note
+from pricing_app import snapshots
+from tokentriage.matcher.link import patience_seconds
+from tokentriage.matcher.protocol import Answered, Asked, Find, Finding, Observe, packet, receive
+from tokentriage.matcher.service import Service, revise
+
+logger = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 60
+_LOG_SECONDS = 60
+_FINISH_SECONDS = 4
+_decoder = msgspec.msgpack.Decoder(Asked)
+
+
+class _Matcher:
+    def __init__(self) -> None:
+        is_local = settings.EMBEDDER in LOCAL_MODELS
+        self.journal = Journal(settings.DATA_FOLDER.journal)
+        self.state = "loading"
+        self.jobs: set[asyncio.Future[Any]] = set()
+        self._service: Service | None = None
+        self._tried = asyncio.Event()
+        self._writers: set[asyncio.StreamWriter] = set()
+        self._urgent = ThreadPoolExecutor(min(os.cpu_count() or 1, 8) if is_local else 16)
+        # One thread takes shadow's questions in order, as serving would have met them.
+        self._background = ThreadPoolExecutor(1 if is_local else 8)
+        self._logged_at = 0.0
+
+    async def load(self) -> None:
+        while not self._service:
+            try:
+                self._service = Service(await asyncio.to_thread(_load_embedder))
+            except Exception as error:  # Hubs, runtimes and tokenizers each have their own.
+                logger.error(
+                    "The embedder '%s' could not be loaded, so requests skip the semantic tier: %s. "
+                    "Check the connection to Hugging Face, or put its files in TOKENTRIAGE_EMBEDDER_DIR.",
+                    *(settings.EMBEDDER, str(error).strip()[:300]),
+                )
+            self._announce("ready" if self._service else "failed")
+            self._tried.set()
+            await asyncio.sleep(0 if self._service else _RETRY_SECONDS)
+
+    def _announce(self, state: str) -> None:
+        self.state = state
+        for writer in self._writers:
+            self._answer(writer, 0, None)
+
+    def _answer(self, writer: asyncio.StreamWriter, number: int, finding: Finding | None) -> None:
+        if not writer.is_closing():
+            writer.write(packet(Answered(number, self.state, finding)))
+
+    async def converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._writers.add(writer)
+        self._answer(writer, 0, None)
+        with suppress(OSError, asyncio.IncompleteReadError):
+            await self._tried.wait()  # Until then, shadow's questions wait in the socket.
+            while True:
+                self._start(await receive(reader, _decoder), writer)
+        self._writers.discard(writer)
+        writer.close()
+
+    def _start(self, asked: Asked, writer: asyncio.StreamWriter) -> None:
+        task, finding = asked.task, Finding(note=None if self._service else Note.UNAVAILABLE)
+
+        def done(job: asyncio.Future[Any]) -> None:
+            if isinstance(task, Observe) and revise(task.outcome, finding):
+                self.journal.append(frame(Record.OUTCOME, msgspec.msgpack.encode(task.outcome)))
+            self._answer(writer, asked.number, None if isinstance(task, Observe) else finding)
+            if later := job.result():
+                self._submit(self._urgent, later, Finding())
+
+        pool = self._background if isinstance(task, Observe) else self._urgent
+        self._submit(pool, partial(self._work, task, finding, time.monotonic()), finding).add_done_callback(done)
+
+    def _submit(self, pool: ThreadPoolExecutor, work: Callable[[], Any], finding: Finding) -> asyncio.Future[Any]:
+        job = asyncio.get_running_loop().run_in_executor(pool, self._guarded, work, finding)
+        self.jobs.add(job)
+        job.add_done_callback(self.jobs.discard)
+        return job
+
+    def _work(self, task: Any, finding: Finding, queued_at: float) -> Any:
+        if not self._service:
+            return None
+        if isinstance(task, Observe):
+            snapshots.load(task.outcome.snapshot_id)  # Cached here, where the ORM may block, for `revise`.
+            return self._service.observe(task, finding)
+        # The worker is about to give up, and would never hear of a charge.
+        if time.monotonic() - queued_at > patience_seconds(settings.EMBEDDER) / 3:
+            finding.note = Note.OVERLOAD
+            return None
+        return self._service.find(task, finding) if isinstance(task, Find) else self._service.remember(task, finding)
+
+    def _guarded(self, work: Callable[[], Any], finding: Finding) -> Any:
+        try:
+            return work()
+        except Exception as error:  # A failure here must cost no more than a miss.
+            finding.note, finding.match = Note.UNAVAILABLE, None
+            connection.close()
+            if time.monotonic() - self._logged_at > _LOG_SECONDS:
+                self._logged_at = time.monotonic()
+                # Only our own errors are sure not to quote the question.
+                cause = str(error) if isinstance(error, DirectCallError) else type(error).__name__
+                logger.warning("Requests are skipping the semantic tier: %s", cause)
+            return None
+
+
+def _load_embedder() -> Embedder:
+    guards.refusal("a", "b", "")  # Loads the dictionary.
+    if settings.EMBEDDER in LOCAL_MODELS:
+        return LocalEmbedder(settings.EMBEDDER, settings.ENVIRONMENT.cache_dir, settings.ENVIRONMENT.embedder_dir)
+    upstream, _, model = settings.EMBEDDER.partition(":")
+    return MeteredEmbedder(model, partial(Upstream.target_named, upstream))
+
+
+async def serve(socket_path: str) -> None:
+    matcher, stopping = _Matcher(), asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
+    await asyncio.start_unix_server(matcher.converse, socket_path)
+    chores = [asyncio.create_task(chore) for chore in (matcher.load(), matcher.journal.keep_sealing())]
+    await stopping.wait()
+    if matcher.jobs:
+        await asyncio.wait(matcher.jobs, timeout=_FINISH_SECONDS)
+    for chore in chores:
+        chore.cancel()
+    matcher.journal.close()
+    os._exit(0)  # A download or a queue of shadow's questions is not worth waiting for.

@@ -1,0 +1,134 @@
+"""What the matcher does with a question. Every method blocks, and runs in a thread."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+
+import numpy as np
+from django.conf import settings
+from django.db import connection, transaction
+
+from cache_app.bulk import Lock, hold
+from cache_app.exact.entry import Entry, unpack
+from cache_app.exact.tombstones import Tombstones
+from cache_app.semantic import index
+from cache_app.semantic.embedders import Embedder
+from cache_app.semantic.matching import Choice, choose
+from cache_app.semantic.scorer import Vectors, Whitening
+from cache_app.semantic.terms import terms_of
+from evidence_app.calibration import pairs
+from evidence_app.models import Window
+from evidence_app.outcome import Kind, Note, Outcome, Status
+from pricing_app import snapshots
+from tokentriage.matcher.protocol import Find, Finding, Observe, Probe, Remember
+
+Later = Callable[[], None]
+
+
+class Service:
+    def __init__(self, embedder: Embedder) -> None:
+        self._embedder = embedder
+        self._searcher = index.Searcher(settings.DATABASE_URL)
+        self._tombstones = Tombstones()
+
+    def find(self, task: Find, finding: Finding) -> Later | None:
+        """Fills in the finding as it goes, so that a charge is known even if a later step fails.
+
+        What it returns is left to do once the worker has its answer.
+        """
+        if (vector := self._embed(task.probe, finding)) is None:
+            return None
+        choice = self._search(task.probe, vector, finding)
+        return lambda: self._keep(task.probe, task.asker, vector, choice, "")
+
+    def remember(self, task: Remember, finding: Finding) -> None:
+        if (vector := self._embed(task.probe, finding)) is not None:
+            self._keep(task.probe, task.entry, vector, None, task.answer)
+
+    def observe(self, task: Observe, finding: Finding) -> None:
+        probe, choice = task.probe, None
+        if (vector := self._embed(probe, finding)) is None:
+            return
+        if not probe.skip_lookup:
+            choice = self._search(probe, vector, finding)
+            if not finding.match and probe.own_partition and probe.shared_partition:
+                self._search_other_users(probe, vector, finding)
+        # As when serving, a question that matched is not indexed.
+        self._keep(probe, task.entry, vector, choice, "" if choice and choice.is_match else task.answer)
+
+    def _embed(self, probe: Probe, finding: Finding) -> Vectors | None:
+        if probe.vector:
+            return np.frombuffer(probe.vector, np.float32)
+        vector, finding.embed_usage = self._embedder.embed(probe.question)
+        finding.vector, finding.note = (b"", Note.TOO_LONG) if vector is None else (vector.tobytes(), None)
+        return vector
+
+    def _choose(self, probe: Probe, column: str, partition: bytes | None, vector: Vectors) -> Choice:
+        assert partition
+        gate = probe.gate
+        limits = {"floor": min(self._embedder.floor, gate.cosine), "at": probe.asked_at}
+        neighbours = self._searcher.nearest(column, partition, vector, max_age=probe.max_age_seconds, **limits)
+        return choose(probe.question, vector, neighbours, gate, _whitening(gate.window_id) if gate.window_id else None)
+
+    def _search(self, probe: Probe, vector: Vectors, finding: Finding) -> Choice:
+        column = "own_partition" if probe.own_partition else "shared_partition"
+        choice = self._choose(probe, column, probe.own_partition or probe.shared_partition, vector)
+        finding.refusal = choice.refusal
+        if choice.candidate and choice.is_match:
+            finding.match, finding.similarity = unpack(choice.candidate.header), choice.candidate.similarity
+        return choice
+
+    def _search_other_users(self, probe: Probe, vector: Vectors, finding: Finding) -> None:
+        choice = self._choose(probe, "shared_partition", probe.shared_partition, vector)
+        if choice.candidate and choice.is_match:
+            finding.match, finding.note = unpack(choice.candidate.header), Note.ACROSS_USERS
+
+    def _keep(self, probe: Probe, entry: Entry, vector: Vectors, choice: Choice | None, answer: str) -> None:
+        """Index the question if it has an answer, and log its pair if a rule can be calibrated on it."""
+        candidate = choice.candidate if choice and probe.rule_id else None
+        if not candidate and not answer:
+            return
+        with self._unpurged():
+            if self._tombstones.covers(entry):
+                return
+            if answer:
+                index.add(entry, probe.own_partition, probe.shared_partition, vector, probe.question, answer)
+            if choice and candidate and probe.rule_id and not self._tombstones.covers(unpack(candidate.header)):
+                pairs.log(
+                    entry,
+                    probe.question,
+                    vector,
+                    candidate,
+                    rule_id=probe.rule_id,
+                    terms=terms_of(probe.generation, settings.EMBEDDER),
+                    is_served=probe.is_served and choice.is_match,
+                    licence_id=probe.gate.licence_id,
+                )
+
+    @contextmanager
+    def _unpurged(self) -> Iterator[None]:
+        with transaction.atomic(), connection.cursor() as cursor:
+            # Losing the last moments to a power cut costs a few misses.
+            cursor.execute("SET LOCAL synchronous_commit = off")
+            hold(Lock.PURGE, shared=True)
+            self._tombstones.refresh()
+            yield
+
+
+@lru_cache(maxsize=256)
+def _whitening(window_id: int) -> Whitening:
+    return Whitening.load(bytes(Window.objects.values_list("whitening", flat=True).get(pk=window_id) or b""))
+
+
+def revise(outcome: Outcome, finding: Finding) -> bool:
+    """Write what shadow found into the request's row. False if there is nothing to add."""
+    if not (finding.match or finding.refusal or finding.note or finding.embed_usage):
+        return False
+    outcome.revision += 1
+    outcome.embed_usage, outcome.semantic_note = finding.embed_usage, finding.note or ""
+    if finding.match:
+        status, kind = (Status.MISS, None) if finding.note else (Status.WOULD_HIT, Kind.SEMANTIC)
+        outcome.match(status, kind, finding.match, snapshots.load(outcome.snapshot_id))
+        outcome.similarity = finding.similarity
+    outcome.reason = outcome.reason or finding.refusal
+    return True
