@@ -3,11 +3,14 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: serve test lint bench
+.PHONY: serve demo test lint bench
 
 # Options go in ARGS, as in: make serve ARGS="--port 9000"
 serve: $(VENV)/.installed
 	@exec $(BIN)/tokentriage serve $(ARGS)
+
+demo: $(VENV)/.installed
+	@exec $(BIN)/tokentriage demo $(ARGS)
 
 test: lint
 	$(BIN)/pytest $(ARGS)

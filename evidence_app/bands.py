@@ -17,7 +17,7 @@ from pricing_app.cards import PriceList
 
 def missing_edges(prices: PriceList) -> list[int]:
     applied = BandEdge.objects.filter(is_applied=True).values_list("tokens", flat=True)
-    return sorted({threshold for card in prices for threshold in card.thresholds()} - set(applied))
+    return sorted(prices.thresholds - set(applied))
 
 
 def split_for(prices: PriceList) -> None:

@@ -69,6 +69,11 @@ def natural_baseline(prices: PriceList) -> int:
     return previous.pk if previous else current_id
 
 
+def effect(selection: Selection, before: PriceList, after: PriceList) -> dict[str, Any] | None:
+    """None while one of them has a long-context threshold that the rollups are not split at."""
+    return None if missing_edges(before) or missing_edges(after) else explain(selection, before, after)
+
+
 def explain(selection: Selection, before: PriceList, after: PriceList) -> dict[str, Any]:
     """The same traffic under both. Spend is absent because it does not move."""
     groups = [group for group in sums.groups(selection) if claim_of(group)]

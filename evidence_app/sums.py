@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from django.db import connection, transaction
+from django.db.models import Q
 
 from evidence_app.ids import first_id_at
 from evidence_app.models import Rollup
@@ -48,6 +49,22 @@ def span() -> tuple[datetime, datetime] | None:
     hours = Rollup.objects.filter(level="all", grain=Grain.HOUR).order_by("start").values_list("start", flat=True)
     first, last = hours.first(), hours.last()
     return (first, Grain.HOUR.after(last)) if first and last else None
+
+
+def days_with(selection: Selection, condition: Q) -> tuple[datetime, datetime] | None:
+    """From the first to the last day that may hold such a row."""
+    limits = selection.owners()
+    level = next(level for level in LEVELS if limits.keys() <= {*level.owners} or "tag" in level.owners)
+    days = Rollup.objects.filter(condition, level=level.name, grain=Grain.DAY, requests__gt=0).filter(
+        start__gte=Grain.DAY.floor(selection.start),
+        start__lt=selection.end,
+        **{f"{owner}__in": values for owner, values in limits.items() if owner in level.owners},
+    )
+    if selection.model is not None:
+        days = days.filter(Q(model=selection.model) | Q(served_model=selection.model))
+    starts = days.order_by("start").values_list("start", flat=True)
+    first = starts.first()
+    return (first, Grain.DAY.after(starts.last() or first)) if first else None
 
 
 def _read(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from decimal import Decimal
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -101,6 +101,10 @@ class PriceList:
 
     def __iter__(self) -> Iterator[Card]:
         return map(_decode_card, self._stored.values())
+
+    @cached_property
+    def thresholds(self) -> set[int]:
+        return {threshold for card in self for threshold in card.thresholds()}
 
     def search(self, text: str) -> Iterator[Card]:
         """The cards whose provider or model holds the text, own rates first."""

@@ -3,17 +3,17 @@
 from typing import Any
 
 from django.contrib.admin import AdminSite
-from django.contrib.auth.forms import AuthenticationForm
 from django.http import HttpRequest
 
 from tokentriage.access import access_of
+from tokentriage.dashboard.throttle import ThrottledLoginForm
 
 
 class Site(AdminSite):
     site_header = site_title = "TokenTriage"
     index_title = "Administration"
     site_url = "/tt/"
-    login_form: Any = AuthenticationForm
+    login_form: Any = ThrottledLoginForm
 
     def has_permission(self, request: HttpRequest) -> bool:
         return access_of(request) is not None

@@ -42,6 +42,15 @@ def serve(host: str, port: int, workers: int | None, celery: bool) -> None:
     run(host, port, workers or min(os.cpu_count() or 1, 4), with_celery=celery)
 
 
+@main.command()
+@click.option("--port", default=8081, type=click.IntRange(0, 65535), help="The port to listen on.")
+def demo(port: int) -> None:
+    """Show the product on a month of generated traffic. No provider key is needed."""
+    from tokentriage.commands.demo import run
+
+    run(port)
+
+
 @main.group()
 def keys() -> None:
     """Proxy keys, which SDKs use in place of a provider's key."""

@@ -8,6 +8,7 @@ from rest_framework import serializers
 
 from evidence_app.models import Statement
 from evidence_app.statements.closing import close
+from tokentriage import audit
 from tokentriage.access import Access
 from tokentriage.filters import Filters
 from tokentriage.purging import catch_up
@@ -39,7 +40,9 @@ def close_statement(given: Any, access: Access) -> Statement:
     if filters.get("tz") == "UTC":
         del filters["tz"]
     catch_up()
-    return close(asked.selection, zone=asked.zone, filters=filters, closed_by=access.name)
+    statement = close(asked.selection, zone=asked.zone, filters=filters, closed_by=access.name)
+    audit.record(access.name, "closed", statement, statement.project_id)
+    return statement
 
 
 def restate(statement: Statement, access: Access) -> Statement:

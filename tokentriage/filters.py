@@ -6,9 +6,13 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from django.core.exceptions import PermissionDenied
+from django.db.models import QuerySet
 from rest_framework import serializers
 
 from cache_app.models import Project
+from evidence_app.listing import ROWS_OF_FIGURE, narrowed
+from evidence_app.models import CostState, Row
+from evidence_app.outcome import Kind, Status
 from evidence_app.periods import BEGINNING, END, Grain
 from evidence_app.selection import Selection
 from tokentriage.access import Access
@@ -73,6 +77,18 @@ class Filters(Strict):
             tag=attrs.get("tag"),
         )
         return attrs
+
+
+class RowFilters(Filters):
+    status = serializers.ChoiceField([status.value for status in Status], required=False)
+    kind = serializers.ChoiceField([kind.value for kind in Kind], required=False)
+    cost_state = serializers.ChoiceField([state.value for state in CostState], required=False)
+    counts_in = serializers.ChoiceField(list(ROWS_OF_FIGURE), required=False, help_text="The rows behind one figure.")
+
+    def rows(self) -> QuerySet[Row]:
+        given = self.validated_data
+        facets = {name: given[name] for name in ("status", "kind", "cost_state") if name in given}
+        return narrowed(self.selection, given.get("counts_in", ""), **facets)
 
 
 def _moment(name: str, text: str, zone: tzinfo, *, is_end: bool) -> datetime:

@@ -1,6 +1,7 @@
 """Who may use the pages and the API, in which role."""
 
 from django.conf import settings
+from django.core.serializers.json import DjangoJSONEncoder
 from django.db import models
 
 from cache_app.models import Credential, Project
@@ -38,3 +39,31 @@ class Membership(models.Model):
 
     def __str__(self) -> str:
         return f"{self.user} as {self.role}"
+
+
+class AuditEvent(models.Model):
+    at = models.DateTimeField(auto_now_add=True)
+    actor = models.TextField()
+    action = models.TextField()
+    kind = models.TextField()
+    subject_id = models.TextField()
+    subject = models.TextField()
+    project_id = models.BigIntegerField(null=True)
+    details = models.JSONField(encoder=DjangoJSONEncoder)
+
+    class Meta:
+        ordering = ["-id"]
+
+    def __str__(self) -> str:
+        return f"{self.actor} {self.action} {self.kind} {self.subject}"
+
+
+class LoginAttempt(models.Model):
+    """One that failed, or is being checked."""
+
+    name = models.TextField()
+    address = models.TextField()
+    at = models.DateTimeField(auto_now_add=True, db_index=True)
+
+    def __str__(self) -> str:
+        return f"{self.name} from {self.address}"

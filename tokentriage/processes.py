@@ -74,6 +74,14 @@ def matcher(port: str) -> None:
     uvloop.run(serve(settings.DATA_FOLDER.socket("matcher", int(port))))
 
 
+def demo(port: str, address: str) -> None:
+    import uvloop
+
+    from tokentriage.demo.seeding import run
+
+    uvloop.run(run(int(port), address))
+
+
 def recorder() -> None:
     stopping = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
@@ -90,5 +98,11 @@ def _collect_garbage_less_often() -> None:
 
 if __name__ == "__main__":
     django.setup()
-    processes: dict[str, Callable[..., None]] = {"web": web, "pages": pages, "matcher": matcher, "recorder": recorder}
+    processes: dict[str, Callable[..., None]] = {
+        "web": web,
+        "pages": pages,
+        "matcher": matcher,
+        "recorder": recorder,
+        "demo": demo,
+    }
     processes[sys.argv[1]](*sys.argv[2:])

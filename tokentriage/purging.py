@@ -1,31 +1,59 @@
-"""A purge as the API and the pages make it."""
+"""A purge as the API, the pages and the admin make it."""
 
 import time
 from collections.abc import Iterable
-from uuid import UUID
+from dataclasses import replace
+from typing import Any
 
 from django.conf import settings
+from rest_framework.exceptions import NotFound
 
 from cache_app.exact.record import EntryFilter, purge
+from cache_app.fingerprint import end_user_digest
+from cache_app.models import StoredEntry
 from evidence_app import journal
 from evidence_app.erasure import erase_copies
-from evidence_app.models import Row
+from tokentriage import audit
+from tokentriage.access import Access
 from tokentriage.proxy.live import POLL_SECONDS
 
 
 def catch_up() -> None:
-    """Let the entries of the last moments reach Postgres, so that a purge finds and counts them."""
+    """Let the rows and entries of the last moments reach Postgres."""
     journal.wait_until_loaded(settings.DATA_FOLDER.journal, timeout_seconds=1.5)
 
 
-def purge_all(filters: Iterable[EntryFilter]) -> int:
+def entry_filter(asked: dict[str, Any]) -> EntryFilter:
+    return EntryFilter(
+        project_id=asked["project"].pk if "project" in asked else None,
+        key_id=asked["key"].pk if "key" in asked else None,
+        end_user=end_user_digest(asked["end_user"]) if "end_user" in asked else None,
+        **{name: asked.get(name) for name in ("tag", "model", "namespace")},
+    )
+
+
+def within(selected: EntryFilter, access: Access) -> list[EntryFilter]:
+    if access.project_ids is None or selected.project_id is not None:
+        return [selected]
+    return [replace(selected, project_id=project_id) for project_id in access.project_ids]
+
+
+def purge_as_asked(asked: dict[str, Any], access: Access) -> int:
     catch_up()
-    purged = sum(purge(selected, erase_copies) for selected in filters)
+    selected = entry_filter(asked)
+    if entry_id := asked.get("entry"):
+        if not (stored := access.limit(StoredEntry.objects.filter(pk=entry_id)).only("fingerprint").first()):
+            raise NotFound("No entry has this id. It may have expired, or been replaced or purged.")
+        selected = replace(selected, fingerprint=bytes(stored.fingerprint))
+    # Which namespace or end user it was stays out of the log, since a purge may be meant to remove just that.
+    return purge_all(within(selected, access), access, by=sorted(asked))
+
+
+def purge_all(filters: Iterable[EntryFilter], access: Access, by: list[str]) -> int:
+    purged = 0
+    for selected in filters:
+        purged += (count := purge(selected, erase_copies))
+        audit.record(access.name, "purged", f"{count:,} entries, by {', '.join(by)}", selected.project_id)
     # Redis tells the workers at once, but could be restored a moment later. After this, Postgres has told them too.
     time.sleep(POLL_SECONDS * 1.5)
     return purged
-
-
-def await_row(request_id: UUID) -> None:
-    if not Row.objects.filter(pk=request_id).exists():
-        catch_up()

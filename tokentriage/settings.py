@@ -2,6 +2,7 @@
 
 import hashlib
 import ssl
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -15,6 +16,7 @@ DATA_FOLDER = DataFolder(ENVIRONMENT)
 _PACKAGE = Path(__file__).parent
 
 DEBUG = False
+IS_DEMO = DATA_FOLDER.demo_mark.exists()
 SECRET_KEY = DATA_FOLDER.secret_key
 BUILT_IN_UPSTREAMS = {
     "openai": (ENVIRONMENT.openai_base_url, ENVIRONMENT.openai_api_key),
@@ -76,11 +78,14 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
+                "tokentriage.dashboard.pages.navigation",
             ]
         },
     }
 ]
 STATIC_URL = "/tt/static/"
+# Found without importing plotly, which takes a second: only its script is needed.
+STATICFILES_DIRS = [("plotly", Path(str(find_spec("plotly").origin)).with_name("package_data"))]  # type: ignore[union-attr]
 WHITENOISE_USE_FINDERS = True
 
 TIME_ZONE = "UTC"

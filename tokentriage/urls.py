@@ -6,6 +6,7 @@ admin.autodiscover()
 
 urlpatterns = [
     path("", RedirectView.as_view(pattern_name="overview")),
+    path("favicon.ico", RedirectView.as_view(url="/tt/static/tokentriage/icon.svg")),
     path("tt/api/v1/", include("tokentriage.api.urls")),
     path("tt/admin/", admin.site.urls),
     path("tt/", include("tokentriage.dashboard.urls")),

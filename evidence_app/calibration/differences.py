@@ -8,7 +8,7 @@ Pieces = list[tuple[str, bool]]
 
 def marked(one: str, other: str) -> tuple[Pieces, Pieces]:
     """Each text in pieces that join up to it, with whether the piece is missing from the other."""
-    words = [re.findall(r"\w+\s*|\W\s*", text) for text in (one, other)]
+    words = [re.findall(r"\w+|\s+|\W", text) for text in (one, other)]
     folded = [[word.strip().lower() for word in text] for text in words]
     steps = SequenceMatcher(None, folded[0], folded[1], autojunk=False).get_opcodes()
     first = [("".join(words[0][start:end]), step != "equal") for step, start, end, _, _ in steps if end > start]

@@ -6,7 +6,6 @@ from datetime import UTC, datetime, timedelta
 
 from tests.benchmarks import rig
 from tests.support.environment import eventually
-from tests.support.prices import HEADER, listed
 from tests.support.product import Product
 
 DAYS = 90
@@ -182,6 +181,8 @@ def main():
         for path in pages(product) if "pages" in options.only else ():
             show(f"page /tt/{path}", rig.timed(lambda path=path: product.http.get(f"/tt/{path}").raise_for_status()))
         if "jobs" in options.only:
+            from tests.support.prices import HEADER, listed
+
             unique = int(time.time()) % 40
             show("reprice", reprice(product, f"{HEADER}openai,gpt-4o,1.{unique},2"))
             band = {f"{side}_cost_per_token_above_{unique + 10}k_tokens": 3e-6 for side in ("input", "output")}

@@ -10,6 +10,7 @@ from django.template.response import TemplateResponse
 from django.utils.functional import cached_property
 
 from cache_app.models import Credential, Project, ProxyKey
+from tokentriage import audit
 from tokentriage.access import ADMINS, access_of, granted
 from tokentriage.models import Role
 
@@ -44,6 +45,19 @@ class RoleAdmin(admin.ModelAdmin):
     def get_queryset(self, request: HttpRequest) -> QuerySet:
         rows = super().get_queryset(request)
         return granted(request).limit(rows, self.project_field) if self.project_field else rows
+
+    def save_model(self, request: Any, obj: Any, form: Any, change: bool) -> None:
+        before = audit.state_of(self.model.objects.filter(pk=obj.pk).first())
+        self.store(request, obj)
+        audit.record_change(granted(request).name, obj, before)
+
+    def store(self, request: Any, obj: Any) -> None:
+        obj.save()
+
+    def log_deletions(self, request: HttpRequest, queryset: Any) -> Any:
+        for obj in queryset:
+            audit.record_change(granted(request).name, obj, audit.state_of(obj), "deleted")
+        return super().log_deletions(request, queryset)
 
     def formfield_for_foreignkey(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         access = granted(request)
@@ -87,8 +101,8 @@ class CredentialAdmin(RoleAdmin):
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         return (*self.fixed_fields, "prefix", "created_at", "revoked_at") if obj else ()
 
-    def save_model(self, request: Any, obj: Credential, form: Any, change: bool) -> None:
-        if change:
+    def store(self, request: Any, obj: Credential) -> None:
+        if obj.pk:
             obj.save()
         else:
             request.new_secret = obj.issue()
@@ -102,5 +116,5 @@ class CredentialAdmin(RoleAdmin):
     def revoke(self, request: HttpRequest, selected: QuerySet) -> None:
         for credential in selected:
             credential.revoke()
-            self.log_change(request, credential, "Revoked.")
+            audit.record(granted(request).name, "revoked", credential, credential.project_id)
         self.message_user(request, f"Revoked: {len(selected)}.")

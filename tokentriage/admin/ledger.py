@@ -16,7 +16,7 @@ from evidence_app.models import Row
 from evidence_app.receipts import receipts_for
 from pricing_app.money import digits
 from tokentriage import purging
-from tokentriage.access import SEE_DOLLARS
+from tokentriage.access import SEE_DOLLARS, granted
 from tokentriage.admin.base import ProjectFilter, RecordAdmin
 
 _SHOWN_BYTES = 100_000
@@ -49,9 +49,9 @@ class EntryAdmin(RecordAdmin):
 
     @admin.action(description="Purge the selected entries", permissions=["view"])
     def purge(self, request: HttpRequest, selected: QuerySet[StoredEntry]) -> None:
-        fingerprints = selected.values_list("fingerprint", flat=True)
+        filters = [EntryFilter(fingerprint=bytes(found)) for found in selected.values_list("fingerprint", flat=True)]
         try:
-            count = purging.purge_all([EntryFilter(fingerprint=bytes(fingerprint)) for fingerprint in fingerprints])
+            count = purging.purge_all(filters, granted(request), by=["entry"])
         except PurgeIncompleteError as error:
             self.message_user(request, str(error), messages.ERROR)
         else:

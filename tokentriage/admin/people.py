@@ -7,8 +7,10 @@ from django.contrib.auth.admin import UserAdmin
 from django.contrib.auth.models import Group, User
 from django.http import HttpRequest
 
-from tokentriage.admin.base import CredentialAdmin, RoleAdmin
-from tokentriage.models import ApiToken, Membership
+from tokentriage import audit
+from tokentriage.access import SEE_DOLLARS, Access, granted
+from tokentriage.admin.base import CredentialAdmin, RecordAdmin, RoleAdmin
+from tokentriage.models import ApiToken, AuditEvent, Membership
 
 admin.site.unregister([User, Group])
 
@@ -33,6 +35,13 @@ class PersonAdmin(RoleAdmin, UserAdmin):
     list_select_related = ["membership"]
     fieldsets = [(None, {"fields": ["username", "password", "first_name", "last_name", "email", "is_active"]})]
 
+    def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
+        super().save_related(request, form, formsets, change)
+        if any(formset.has_changed() for formset in formsets) and (given := Access.of_user(form.instance)):
+            audit.record(
+                granted(request).name, "gave a role to", form.instance, role=given.role, projects=given.project_ids
+            )
+
     def get_inlines(self, request: HttpRequest, obj: Any) -> Any:
         return [] if obj and obj.is_superuser else self.inlines
 
@@ -45,3 +54,11 @@ class ApiTokenAdmin(CredentialAdmin):
     shared = "all"
     fixed_fields = ("role", "project")
     list_display = ["name", "role", "project", "prefix", "created_at", "revoked_at"]
+
+
+@admin.register(AuditEvent)
+class AuditEventAdmin(RecordAdmin):
+    readers = SEE_DOLLARS
+    list_display = ["at", "actor", "action", "kind", "subject"]
+    list_filter = ["kind"]
+    search_fields = ["actor", "subject"]

@@ -11,7 +11,7 @@ from django.utils.html import format_html
 
 from pricing_app import snapshots
 from pricing_app.models import Snapshot
-from tokentriage import queueing
+from tokentriage import pricing
 from tokentriage.access import SEE_DOLLARS, granted
 from tokentriage.admin.base import RoleAdmin
 
@@ -46,7 +46,7 @@ class SnapshotAdmin(RoleAdmin):
         if len(selected) != 1:
             self.message_user(request, "Select one snapshot.", messages.ERROR)
             return
-        queueing.activate(selected[0], granted(request).name)
+        pricing.activate(selected[0], granted(request).name)
         self.message_user(request, f"Savings now follow {selected[0]}. Spend is unchanged.")
 
     @admin.action(description="Compare the two selected snapshots", permissions=["view"])

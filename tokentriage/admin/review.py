@@ -7,8 +7,8 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from evidence_app.calibration import review
 from evidence_app.models import Label, Licence
+from tokentriage import reviewing
 from tokentriage.access import EVERYONE, SEE_TEXT, granted
 from tokentriage.admin.base import RecordAdmin
 
@@ -52,8 +52,8 @@ class LabelAdmin(RecordAdmin):
     @admin.action(description="Undo the selected labels", permissions=["view"])
     def undo(self, request: HttpRequest, selected: QuerySet[Label]) -> None:
         for label in selected:
-            review.undo(label, granted(request).name)
-        self.message_user(request, f"Undone: {len(selected)}. Licences follow within a minute.")
+            reviewing.undo(label, granted(request))
+        self.message_user(request, f"Undone: {len(selected)}.")
 
 
 @admin.register(Licence)

@@ -4,15 +4,18 @@ from copy import copy
 from typing import Any
 
 from django.core.exceptions import ValidationError as ModelValidationError
+from django.db import transaction
 from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema, extend_schema_field
-from rest_framework import exceptions, serializers, viewsets
+from rest_framework import serializers, viewsets
 
 from cache_app.models import Project, ProxyKey, Rule, Upstream
+from tokentriage import audit
 from tokentriage.access import ADMINS, EVERYONE, granted
 from tokentriage.api.failures import Conflict
 from tokentriage.api.formats import Strict
 from tokentriage.filters import MAX_ID
+from tokentriage.rule_changes import check_covered
 
 
 @extend_schema_field(str)
@@ -63,6 +66,18 @@ class ModelInput(Strict, serializers.ModelSerializer):
 class ConfigurationViewSet(viewsets.ModelViewSet):
     readers = EVERYONE
     lookup_value_regex = r"[0-9]{1,18}"
+
+    @transaction.atomic
+    def perform_update(self, serializer: Any) -> None:
+        before = audit.state_of(serializer.instance)
+        audit.record_change(granted(self.request).name, serializer.save(), before)
+
+    perform_create = perform_update
+
+    @transaction.atomic
+    def perform_destroy(self, instance: Any) -> None:
+        audit.record_change(granted(self.request).name, instance, audit.state_of(instance), "deleted")
+        instance.delete()
 
 
 class ProjectSerializer(ModelInput):
@@ -122,6 +137,7 @@ class Keys(ConfigurationViewSet):
 
     def perform_destroy(self, instance: ProxyKey) -> None:
         instance.revoke()
+        audit.record(granted(self.request).name, "revoked", instance, instance.project_id)
 
 
 class UpstreamSerializer(ModelInput):
@@ -154,7 +170,7 @@ class Upstreams(ConfigurationViewSet):
     def perform_destroy(self, instance: Upstream) -> None:
         if instance.is_built_in:
             raise Conflict("A built-in upstream cannot be deleted.")
-        instance.delete()
+        super().perform_destroy(instance)
 
 
 class RuleSerializer(ModelInput):
@@ -172,7 +188,7 @@ class RuleSerializer(ModelInput):
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
         super().validate(attrs)
         for rule in filter(None, (self.instance, self.draft)):
-            _check_covered(self.context["request"], rule)
+            check_covered(rule, granted(self.context["request"]))
         return attrs
 
 
@@ -184,10 +200,5 @@ class Rules(ConfigurationViewSet):
         return granted(self.request).rules()
 
     def perform_destroy(self, instance: Rule) -> None:
-        _check_covered(self.request, instance)
-        instance.delete()
-
-
-def _check_covered(request: Any, rule: Any) -> None:
-    if not granted(request).covers(rule.home_project_id):
-        raise exceptions.PermissionDenied("Your role covers only rules that name one of your projects or keys.")
+        check_covered(instance, granted(self.request))
+        super().perform_destroy(instance)

@@ -11,8 +11,7 @@ from rest_framework.views import APIView
 
 from evidence_app.exports import focus, rows
 from tokentriage.access import SEE_DOLLARS, granted
-from tokentriage.api.ledger import RowFilters
-from tokentriage.filters import Filters
+from tokentriage.filters import Filters, RowFilters
 
 CSV, JSON_LINES = "text/csv", "application/x-ndjson"
 

@@ -24,7 +24,7 @@ class Unavailable(exceptions.APIException):
     status_code = 503
 
 
-def explain_failure(error: Exception, context: dict[str, Any]) -> Response | None:
+def as_api_error(error: Exception) -> Exception:
     if isinstance(error, ModelValidationError):
         error = exceptions.ValidationError(serializers.as_serializer_error(error))
     elif isinstance(error, ProtectedError):
@@ -37,7 +37,11 @@ def explain_failure(error: Exception, context: dict[str, Any]) -> Response | Non
         error = Unavailable(str(error))
     elif isinstance(error, OperationalError | InterfaceError):
         error = Unavailable("Postgres cannot be reached. Try again shortly.")
-    return exception_handler(error, context)
+    return error
+
+
+def explain_failure(error: Exception, context: dict[str, Any]) -> Response | None:
+    return exception_handler(as_api_error(error), context)
 
 
 def no_such_path(request: HttpRequest) -> JsonResponse:

@@ -12,8 +12,7 @@ from rest_framework.views import APIView
 
 from cache_app.models import Project
 from evidence_app.breakdown import OWNERS, TooManyStepsError, breakdown
-from evidence_app.models import CostState, Row
-from evidence_app.outcome import Kind, Status
+from evidence_app.models import Row
 from evidence_app.periods import BEGINNING, END, Grain
 from evidence_app.presentation import row_json
 from evidence_app.receipts import receipts_for
@@ -21,17 +20,7 @@ from evidence_app.selection import Selection
 from evidence_app.totals import totals_for
 from evidence_app.verdicts import verdicts
 from tokentriage.access import EVERYONE, SEE_DOLLARS, granted
-from tokentriage.filters import Filters
-
-
-class RowFilters(Filters):
-    status = serializers.ChoiceField([status.value for status in Status], required=False)
-    kind = serializers.ChoiceField([kind.value for kind in Kind], required=False)
-    cost_state = serializers.ChoiceField([state.value for state in CostState], required=False)
-
-    def rows(self) -> QuerySet[Row]:
-        given = {name: self.validated_data.get(name) for name in ("status", "kind", "cost_state")}
-        return self.selection.rows().filter(**{name: value for name, value in given.items() if value})
+from tokentriage.filters import Filters, RowFilters
 
 
 class _PagedRowFilters(RowFilters):

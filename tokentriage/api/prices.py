@@ -13,18 +13,17 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from evidence_app import repricing, tasks
-from evidence_app.bands import missing_edges
+from evidence_app import repricing
 from evidence_app.models import Repricing
 from evidence_app.unpriced import unpriced_models
 from pricing_app import snapshots
 from pricing_app.cards import Card
 from pricing_app.comparison import changes, flat_rates
 from pricing_app.importers import PriceFileError
-from pricing_app.imports import ImplausibleRatesError, import_file
+from pricing_app.imports import ImplausibleRatesError
 from pricing_app.models import Snapshot
 from pricing_app.money import json_number
-from tokentriage import queueing
+from tokentriage import pricing
 from tokentriage.access import SEE_DOLLARS, granted
 from tokentriage.api.failures import Conflict
 from tokentriage.api.formats import Strict
@@ -103,7 +102,9 @@ class Snapshots(viewsets.ReadOnlyModelViewSet, _Prices):
             content = (
                 upload.read() if upload else b"" if request.content_type.startswith("multipart/") else request.body
             )
-            imported = import_file(content, confirmed=options["confirm"], replace_own=options["replace_own"])
+            imported = pricing.import_prices(
+                content, granted(request).name, confirmed=options["confirm"], replace_own=options["replace_own"]
+            )
         except ImplausibleRatesError as error:
             raise Conflict(f"{error}\nNothing was imported. If they are right, add ?confirm=true.") from error
         except PriceFileError as error:
@@ -139,8 +140,7 @@ class Snapshots(viewsets.ReadOnlyModelViewSet, _Prices):
             }
             for change in changes(before, after)
         ]
-        is_known = not missing_edges(before) and not missing_edges(after)
-        effect = repricing.explain(filters.selection, before, after) if is_known else None
+        effect = repricing.effect(filters.selection, before, after)
         return Response(
             {"before": before.name, "after": after.name, "effect": effect, "results": results, "next": None}
         )
@@ -159,8 +159,7 @@ class Snapshots(viewsets.ReadOnlyModelViewSet, _Prices):
         return self._activated(snapshot)
 
     def _activated(self, snapshot: Snapshot, status: int = 200) -> Response:
-        if snapshot.pk != snapshots.current().snapshot_id or Repricing.objects.filter(activated_at=None).exists():
-            queueing.activate(snapshot, granted(self.request).name)
+        pricing.activate(snapshot, granted(self.request).name)
         return self._shown(snapshot, status)
 
     def _shown(self, snapshot: Snapshot, status: int) -> Response:
@@ -194,5 +193,5 @@ class Backfill(_Prices):
 
     @extend_schema(request=BackfillRequest, responses={202: None})
     def post(self, request: Request) -> Response:
-        queueing.queue(tasks.backfill, BackfillRequest.parse(request.data).get("model"))
+        pricing.backfill(BackfillRequest.parse(request.data).get("model"), granted(request).name)
         return Response(status=202)

@@ -1,6 +1,5 @@
 """The review queue, labels, flags and calibration."""
 
-from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
@@ -20,9 +19,8 @@ from evidence_app.calibration.differences import marked
 from evidence_app.calibration.licensing import subjects_of
 from evidence_app.calibration.report import window_json
 from evidence_app.calibration.windows import Reading
-from evidence_app.models import Label, Pair, Row, Window
-from evidence_app.outcome import Status
-from tokentriage import purging, queueing
+from evidence_app.models import Label, Pair, Window
+from tokentriage import queueing, reviewing
 from tokentriage.access import EVERYONE, SEE_TEXT, granted
 from tokentriage.api.configuration import ProjectField
 from tokentriage.api.failures import Conflict
@@ -41,6 +39,7 @@ class RuleChoice(Strict):
 
 
 class NextPairQuery(RuleChoice):
+    kind = serializers.ChoiceField(["semantic", "normalized"], required=False)
     besides = serializers.RegexField(
         r"^\d{1,18}(,\d{1,18}){0,9}$", required=False, help_text="Pairs that you hold already, to fetch one ahead."
     )
@@ -117,11 +116,6 @@ class _LabelFilters(Strict):
     limit = serializers.IntegerField(required=False, min_value=1)
 
 
-def _recalibrate_soon(pair: Pair) -> None:
-    with suppress(queueing.QueueUnavailableError):  # Beat reviews every licence too.
-        queueing.queue(tasks.recalibrate, pair.rule_id, pair.project_id)
-
-
 class Labels(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet):
     """Who labelled what, and when."""
 
@@ -136,19 +130,13 @@ class Labels(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericV
         return (labels.filter(pair__rule_id=rule) if rule else labels).defer("pair__vectors", "pair__cached_answer")
 
     def create(self, request: Request) -> Response:
-        given, access = LabelSerializer.parse(request.data), granted(request)
-        pair = get_object_or_404(access.limit(Pair.objects.all()), pk=given["pair_id"])
-        if pair.is_served and given["correct"] is False:
-            purging.await_row(pair.request_id)
-        made = review.label(pair, given["correct"], access.name)
-        _recalibrate_soon(pair)
+        given = LabelSerializer.parse(request.data)
+        made = reviewing.label(given["pair_id"], given["correct"], granted(request))
         return Response(LabelSerializer(made).data, status=201)
 
     def destroy(self, request: Request, pk: str) -> Response:
         """Undoes the label. It stays in the list, marked as undone."""
-        made = self.get_object()
-        review.undo(made, granted(request).name)
-        _recalibrate_soon(made.pair)
+        reviewing.undo(self.get_object(), granted(request))
         return Response(status=204)
 
 
@@ -159,12 +147,7 @@ class FlagView(APIView):
 
     @extend_schema(request=None, responses={204: None})
     def post(self, request: Request, pk: UUID) -> Response:
-        access = granted(request)
-        purging.await_row(pk)
-        row = get_object_or_404(access.limit(Row.objects.all()), pk=pk)
-        if row.status != Status.HIT:
-            raise Conflict("This request was not served from the cache, so there is nothing to flag.")
-        review.flag(row, access.name)
+        reviewing.flag(pk, granted(request))
         return Response(status=204)
 
 

@@ -4,7 +4,7 @@ from drf_spectacular.renderers import OpenApiJsonRenderer, OpenApiJsonRenderer2
 from drf_spectacular.views import SpectacularAPIView
 from rest_framework.routers import SimpleRouter
 
-from tokentriage.api import configuration, entries, exports, ledger, prices, review, statements
+from tokentriage.api import audit, configuration, entries, exports, ledger, prices, review, statements
 from tokentriage.api.failures import no_such_path
 
 router = SimpleRouter(trailing_slash=False)
@@ -16,6 +16,7 @@ router.register("cache/rules", configuration.Rules)
 router.register("cache/entries", entries.Entries)
 router.register("prices/snapshots", prices.Snapshots)
 router.register("prices/repricings", prices.Repricings)
+router.register("audit", audit.AuditLog)
 router.register("labels", review.Labels)
 router.register("statements", statements.Statements)
 

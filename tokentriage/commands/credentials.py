@@ -4,7 +4,8 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Model
 
-from cache_app.models import Project, ProxyKey
+from cache_app.models import Credential, Project, ProxyKey
+from tokentriage import audit
 from tokentriage.models import ApiToken
 from tokentriage.runtime import SetUpError
 
@@ -14,7 +15,7 @@ def create_key(slug: str, name: str) -> str:
     _check(Project(slug=slug), "slug", "--project")
     key = ProxyKey(project=Project.objects.get_or_create(slug=slug)[0], name=name)
     _check(key, "name", "--name")
-    return key.issue()
+    return _issued(key)
 
 
 def create_token(role: str, slug: str | None, name: str) -> str:
@@ -25,7 +26,13 @@ def create_token(role: str, slug: str | None, name: str) -> str:
         )
     token = ApiToken(role=role, project=project, name=name)
     _check(token, "name", "--name")
-    return token.issue()
+    return _issued(token)
+
+
+def _issued(credential: Credential) -> str:
+    secret = credential.issue()
+    audit.record_change(audit.COMMAND_LINE, credential, {})
+    return secret
 
 
 def _check(instance: Model, field: str, option: str) -> None:

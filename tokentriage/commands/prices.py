@@ -5,24 +5,20 @@ from typing import BinaryIO
 
 import click
 
-from evidence_app import repricing
 from evidence_app.selection import Selection
 from evidence_app.unpriced import unpriced_models
-from pricing_app import snapshots
 from pricing_app.importers import PriceFileError
-from pricing_app.imports import MAX_FILE_BYTES, ImplausibleRatesError, Imported, import_file
+from pricing_app.imports import MAX_FILE_BYTES, ImplausibleRatesError, Imported
 from pricing_app.money import display, read_exact_json
-from tokentriage.own_rates import unmatched_providers
+from tokentriage import pricing
+from tokentriage.audit import COMMAND_LINE
 
 
 def import_prices(file: BinaryIO, *, confirmed: bool, replace_own: bool) -> None:
     imported = _import(file.read(MAX_FILE_BYTES + 1), confirmed=confirmed, replace_own=replace_own)
-    if imported.snapshot.pk == snapshots.current().snapshot_id:
+    if not (requested := pricing.activate(imported.snapshot, COMMAND_LINE, wait=True)):
         click.echo(f"{imported.snapshot.name} is current, and already has these prices.")
         return
-    requested = repricing.request(imported.snapshot, "command line")
-    repricing.finish_all()
-    requested.refresh_from_db()
     click.echo(f"{imported.snapshot.name} is current. Models in the file: {len(imported.cards):,}.")
     if imported.carried:
         click.echo(f"Models that have left the list and keep their last price: {imported.carried:,}.")
@@ -37,13 +33,13 @@ def import_prices(file: BinaryIO, *, confirmed: bool, replace_own: bool) -> None
         click.echo(f"  {model['model']}: licensed {licensed}; shadow {shadow}")
     if priceable := sum(model["priceable_rows"] for model in unpriced_models(Selection())):
         click.echo(f"Rows that had no price and now could: {priceable:,}. 'tokentriage prices backfill' prices them.")
-    for warning in unmatched_providers(imported.cards):
+    for warning in pricing.unmatched_providers(imported.cards):
         click.echo(warning, err=True)
 
 
 def _import(content: bytes, *, confirmed: bool, replace_own: bool) -> Imported:
     try:
-        return import_file(content, confirmed=confirmed, replace_own=replace_own)
+        return pricing.import_prices(content, COMMAND_LINE, confirmed=confirmed, replace_own=replace_own)
     except ImplausibleRatesError as error:
         if sys.stdin.isatty() and click.confirm(f"{error}\nImport them anyway?"):
             return _import(content, confirmed=True, replace_own=replace_own)

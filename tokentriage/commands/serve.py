@@ -6,7 +6,6 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from types import FrameType
@@ -27,8 +26,7 @@ _SINGLE_THREADED = {"OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "fals
 _PROCESSES = "tokentriage.processes"
 
 
-def run(host: str, port: int, workers: int, *, with_celery: bool, greet: Callable[[str], None] | None = None) -> None:
-    """`greet` is called with the public address once the database is ready."""
+def run(host: str, port: int, workers: int, *, with_celery: bool) -> None:
     folder = DataFolder(Environment.read())
     environment = folder.environment
     is_embedded = not (environment.database_url and environment.redis_url)
@@ -50,7 +48,9 @@ def run(host: str, port: int, workers: int, *, with_celery: bool, greet: Callabl
         if not (supervisor := running.enter_context(database())):
             raise already_running
         _check_redis(folder)
-        (greet or _greet)(environment.public_url.rstrip("/") or listener.local_url(port_socket))
+        address = environment.public_url.rstrip("/") or listener.local_url(port_socket)
+        if not folder.demo_mark.exists():
+            _greet(address)
         connections.close_all()
         if is_embedded:
             running.enter_context(locked(embedded.serving_lock(folder)))
@@ -65,6 +65,8 @@ def run(host: str, port: int, workers: int, *, with_celery: bool, greet: Callabl
         running.callback(port_socket.close)  # First, so that new callers are refused rather than left waiting.
         _await_ready(port_socket, web)
         print(f"Ready on {listener.local_url(port_socket)}. Press Ctrl-C to stop.", flush=True)
+        if folder.demo_mark.exists():
+            supervisor.start(_python(folder, "The demo", _PROCESSES, "demo", str(port), address), with_previous=True)
         if with_celery:
             supervisor.start(*_celery(folder), with_previous=True)
         while True:

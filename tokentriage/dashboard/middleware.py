@@ -4,12 +4,15 @@ from collections.abc import Callable
 
 from django.core.exceptions import DisallowedHost
 from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest
+from django.utils import timezone
 
 _UNKNOWN_HOST = (
     "TokenTriage does not answer on this host name. Set TOKENTRIAGE_PUBLIC_URL or TOKENTRIAGE_ALLOWED_HOSTS."
 )
+# Plotly adds an empty style element and fills it through the object model.
+_EMPTY = "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='"
 _POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
+    f"default-src 'none'; script-src 'self'; style-src 'self' {_EMPTY}; img-src 'self' data:; connect-src 'self'; "
     "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
 
@@ -21,6 +24,7 @@ def page_guards(get_response: Callable[[HttpRequest], HttpResponse]) -> Callable
         except DisallowedHost:
             return HttpResponseBadRequest(_UNKNOWN_HOST, content_type="text/plain")
         response = get_response(request)
+        timezone.deactivate()  # A page's chosen zone must not outlive it on this thread.
         response.headers.setdefault("Content-Security-Policy", _POLICY)
         response.headers.setdefault("Cache-Control", "no-store")
         return response

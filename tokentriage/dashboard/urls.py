@@ -1,12 +1,36 @@
-from django.contrib.auth.views import LoginView, LogoutView
-from django.urls import path
-from django.views.generic import RedirectView
+from django.contrib.auth.views import LogoutView
+from django.urls import path, re_path
 
-from tokentriage.dashboard import accounts
+from tokentriage.dashboard import accounts, cache, evidence, opportunities, overview, prices, requests, statements
+
+_QUEUE = r"^review/(?P<rule_id>\d{1,18})/(?P<slug>[-\w]+)/(?P<kind>semantic|normalized)"
 
 urlpatterns = [
-    path("", RedirectView.as_view(pattern_name="admin:index"), name="overview"),
-    path("login", LoginView.as_view(template_name="dashboard/login.html"), name="login"),
+    path("", overview.home, name="overview"),
+    path("series", overview.series, name="series"),
+    path("ranking/<slug:by>", overview.ranking, name="ranking"),
+    path("requests", requests.log, name="requests"),
+    path("requests/<uuid:pk>", requests.detail, name="request"),
+    path("requests/<uuid:pk>/flag", requests.flag, name="flag"),
+    path("opportunities", opportunities.index, name="opportunities"),
+    path("evidence", evidence.evidence, name="evidence"),
+    path("review", evidence.queues, name="review"),
+    re_path(f"{_QUEUE}$", evidence.review, name="queue"),
+    re_path(f"{_QUEUE}/progress$", evidence.progress, name="progress"),
+    path("statements", statements.index, name="statements"),
+    path("statements/<int:pk>", statements.detail, name="statement"),
+    path("statements/<int:pk>/restate", statements.restate, name="restate"),
+    path("prices", prices.index, name="prices"),
+    path("prices/upload", prices.upload, name="upload_prices"),
+    path("prices/backfill", prices.backfill, name="backfill"),
+    path("prices/<int:pk>", prices.detail, name="snapshot"),
+    path("prices/<int:pk>/activate", prices.activate, name="activate"),
+    path("rules", cache.rules, name="rules"),
+    re_path(r"^rules/(?P<pk>\d{1,18})/serve/(?P<tier>exact|semantic)$", cache.turn_on, name="turn_on"),
+    path("entries", cache.entries, name="entries"),
+    path("entries/<uuid:pk>", cache.entry, name="entry"),
+    path("login", accounts.Login.as_view(), name="login"),
     path("logout", LogoutView.as_view(), name="logout"),
     path("setup/<str:token>", accounts.set_up),
+    path("demo/<str:token>", accounts.demo_login),
 ]

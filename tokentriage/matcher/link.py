@@ -51,6 +51,10 @@ class MatcherLink:
         except TimeoutError:
             return Finding(note=Note.OVERLOAD)
 
+    async def idle(self) -> None:
+        while self._observations:  # noqa: ASYNC110 (seldom asked, so not worth an event on every answer)
+            await asyncio.sleep(0.02)
+
     def _send(self, writer: asyncio.StreamWriter, task: Find | Remember | Observe) -> int:
         self._last_number += 1
         if not writer.is_closing():

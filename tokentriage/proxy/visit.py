@@ -29,7 +29,10 @@ class Visit:
     body: bytes
     request: Json
 
-    def __init__(self, worker: Worker, client: Client, route: Route, caller: Caller) -> None:
+    def __init__(
+        self, worker: Worker, client: Client, route: Route, caller: Caller, dated: float | None = None
+    ) -> None:
+        """`dated` gives the row another time than now, so that the demo can fill a month."""
         self.worker, self.client, self.route, self.caller = worker, client, route, caller
         self.dialect = route.dialect
         self.started_at = time.time()
@@ -45,7 +48,7 @@ class Visit:
         self.matched: Entry | None = None
         self.is_recorded = False
         self.outcome = Outcome(
-            new_id(self.started_at),
+            new_id(dated or self.started_at),
             caller.project_id,
             caller.key_id,
             self.prices.snapshot_id,

@@ -26,6 +26,7 @@ class DataFolder:
         self.journal = self.path / "journal"
         self.logs = self.path / "logs"
         self.run = self.path / "run"
+        self.demo_mark = self.path / "demo"
         try:
             self._create()
         except OSError as error:

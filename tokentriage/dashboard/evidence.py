@@ -1,0 +1,69 @@
+"""The evidence behind the savings, and the review screen that adds to it."""
+
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import get_object_or_404, render
+from django.views.decorators.csrf import ensure_csrf_cookie
+
+from cache_app.models import Rule
+from evidence_app.calibration.report import levels_json, semantic_verdict
+from evidence_app.calibration.windows import Subject
+from evidence_app.outcome import Kind
+from evidence_app.selection import Selection
+from evidence_app.verdicts import verdicts
+from tokentriage.access import EVERYONE, SEE_TEXT, Access
+from tokentriage.dashboard.pages import page
+from tokentriage.filters import Filters
+
+
+def named_verdicts(selection: Selection) -> list[dict[str, Any]]:
+    names = {rule.pk: str(rule) for rule in Rule.objects.all()}
+    return [
+        verdict
+        | {
+            "subject": (verdict["rule"], verdict["project"]),
+            "rule_name": names.get(
+                verdict["rule"], "Default settings" if verdict["rule"] is None else "A deleted rule"
+            ),
+        }
+        for verdict in verdicts(selection, with_labels=False)
+    ]
+
+
+@page(EVERYONE)
+def evidence(request: HttpRequest, access: Access) -> HttpResponse:
+    selection = Filters.read(
+        {name: request.GET[name] for name in ("project", "rule") if request.GET.get(name)}, access
+    ).selection
+    return render(request, "dashboard/evidence.html", {"verdicts": named_verdicts(selection), "section": "evidence"})
+
+
+@page(SEE_TEXT)
+def queues(request: HttpRequest, access: Access) -> HttpResponse:
+    everything = named_verdicts(Selection(project_ids=access.project_ids))
+    found = [verdict for verdict in everything if verdict["kind"] != Kind.EXACT and "target" in verdict]
+    found.sort(key=lambda verdict: (verdict.get("reason") == "no_traffic", verdict["verdict"] == "licensed"))
+    return render(request, "dashboard/queues.html", {"verdicts": found, "section": "review"})
+
+
+def _subject(access: Access, rule_id: int, slug: str, kind: str) -> Subject:
+    rule = get_object_or_404(access.rules().exclude(calibration=None), pk=rule_id)
+    return Subject(rule, get_object_or_404(access.projects(), slug=slug).pk)
+
+
+@ensure_csrf_cookie
+@page(SEE_TEXT)
+def review(request: HttpRequest, access: Access, rule_id: int, slug: str, kind: str) -> HttpResponse:
+    context = {"rule": _subject(access, rule_id, slug, kind).rule, "project": slug, "kind": kind, "section": "review"}
+    return render(request, "dashboard/review.html", context)
+
+
+@page(SEE_TEXT)
+def progress(request: HttpRequest, access: Access, rule_id: int, slug: str, kind: str) -> HttpResponse:
+    subject = _subject(access, rule_id, slug, kind)
+    reading = subject.window()
+    levels = (
+        [level | {"share": level["pairs"] / reading.window.size} for level in levels_json(reading)] if reading else []
+    )
+    return JsonResponse(semantic_verdict(subject, has_traffic=True, with_labels=False) | {"levels": levels})

@@ -1,0 +1,75 @@
+"""Why a request hit, missed or bypassed, in plain words."""
+
+from typing import Any
+
+from evidence_app.outcome import Kind, Status
+
+_PHRASES = {
+    "no_cache": "The caller asked for a fresh answer (no-cache).",
+    "no_store": "The caller asked that nothing be kept (no-store).",
+    "max_age": "The entry was older than the caller's max-age.",
+    "exact_off": "The rule has the cache switched off.",
+    "passed_through": "Model lists and token counts are passed through.",
+    "server_state": "It reads or writes state held by the provider.",
+    "server_tool": "It uses a tool that the provider runs, whose results change.",
+    "remote_content": "It points at content held elsewhere, which can change.",
+    "background": "It runs in the background at the provider.",
+    "side_effect": "The call itself is its purpose.",
+    "forward_failed": "It matched in shadow, but the provider refused the call.",
+    "leader_not_stored": "An identical call was in flight, and its reply could not be stored.",
+    "number_differs": "A similar question was refused: a number differs.",
+    "identifier_differs": "A similar question was refused: an identifier or quotation differs.",
+    "date_differs": "A similar question was refused: a date differs.",
+    "unit_differs": "A similar question was refused: a unit differs.",
+    "negation_differs": "A similar question was refused: one of them is negated.",
+    "opposite_meaning": "A similar question was refused: it asks the opposite.",
+    "direction_differs": "A similar question was refused: the direction differs.",
+    "name_differs": "A similar question was refused: a name differs.",
+    "qualifier_differs": "A similar question was refused: it is about another kind of the same thing.",
+    "differs_beside_shared_text": "A similar question was refused: it asks something else about the same passage.",
+    "answer_quotes_difference": "A near-identical request was refused: its answer quotes a value that differs.",
+    "skipped_overload": "The semantic tier was busy and was skipped.",
+    "skipped_unavailable": "The semantic tier was unavailable.",
+    "too_long": "The question is too long for the semantic tier.",
+    "across_users": "Another end user had asked a similar question.",
+    "upstream_error": "The provider answered with an error.",
+    "client_left": "The client hung up.",
+}
+_NOT_STORED = {
+    "cut_short": "it was cut short",
+    "unfinished_reply": "it did not finish",
+    "unreadable_reply": "it could not be read",
+    "refused": "it was a refusal",
+    "empty_reply": "it was empty",
+    "invalid_json_reply": "its JSON does not parse",
+    "server_tool": "the provider ran a tool for it",
+    "reply_too_large": "it is over the size limit",
+    "zero_ttl": "the caller's TTL was zero",
+    "purged": "it was purged while in flight",
+}
+
+
+def why(row: Any) -> str:
+    if row.status == Status.JUDGING:
+        return "Not a request: a judge model was asked about a pair."
+    sentences = [
+        _PHRASES.get(code, f"Refused: {code.replace('_', ' ')}.")
+        for code in dict.fromkeys((row.reason, row.semantic_note, row.error))
+        if code
+    ]
+    if row.kind:
+        likeness = {
+            Kind.EXACT: "An identical request",
+            Kind.SEMANTIC: f"A similar question (cosine {row.similarity or 0:.3f})",
+        }
+        was_served = (
+            "had been answered"
+            if row.status == Status.HIT
+            else "had been answered; in shadow, this one was still paid for"
+        )
+        sentences.insert(0, f"{likeness.get(row.kind, 'A request that differs only in ignored parts')} {was_served}.")
+    elif row.status == Status.MISS and not row.reason:
+        sentences.insert(0, "Nothing in the cache matched.")
+    if row.not_stored in _NOT_STORED:
+        sentences.append(f"The reply was not stored: {_NOT_STORED[row.not_stored]}.")
+    return " ".join([*sentences, *["It was flagged as wrong."] * row.is_wrong])

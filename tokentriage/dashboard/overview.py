@@ -1,0 +1,112 @@
+"""The overview. Its charts and tables are fetched separately, so that the figures never wait for them."""
+
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+from django.conf import settings
+from django.contrib.auth.decorators import login_required
+from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import redirect, render
+from django.utils import timezone
+
+from evidence_app import sums
+from evidence_app.breakdown import OWNERS, breakdown
+from evidence_app.models import Row
+from evidence_app.outcome import Kind, Status
+from evidence_app.totals import Totals, totals_for
+from pricing_app import snapshots
+from pricing_app.models import Activation
+from pricing_app.money import display
+from tokentriage.access import SEE_DOLLARS, Access, granted
+from tokentriage.dashboard.cards import cards_for
+from tokentriage.dashboard.pages import page
+from tokentriage.dashboard.viewpoint import Viewpoint
+
+_CHARTED = ("spend", "savings", "shadow_savings", "provider_discount")
+_RANKED = 8
+
+
+@login_required
+def home(request: HttpRequest) -> HttpResponse:
+    response: HttpResponse = overview(request) if granted(request).role in SEE_DOLLARS else redirect("review")
+    return response
+
+
+@page(SEE_DOLLARS)
+def overview(request: HttpRequest, access: Access) -> HttpResponse:
+    view = Viewpoint(request, access)
+    totals = totals_for(view.selection)
+    if not totals.requests and not access.limit(Row.objects.all()).exists():
+        address = settings.ENVIRONMENT.public_url.rstrip("/") or f"{request.scheme}://{request.get_host()}"
+        return render(request, "dashboard/first_steps.html", {"address": address, "section": "overview"})
+    context = {
+        "view": view,
+        "totals": totals,
+        "cards": cards_for(totals, totals_for(view.previous) if view.previous else None),
+        "rates": hit_rates(totals),
+        "skipped": sum(totals.semantic_skipped.values()),
+        "rankings": ("project", "key", "model", "tag"),
+        "section": "overview",
+    }
+    return render(request, "dashboard/overview.html", context)
+
+
+def hit_rates(totals: Totals) -> dict[str, float | None]:
+    shares = {kind.value: totals.hits_by_kind[kind] for kind in Kind} | {"shadow": totals.counts[Status.WOULD_HIT]}
+    shares["served"] = totals.counts[Status.HIT]
+    rates: dict[str, float | None] = {
+        name: count / totals.requests if totals.requests else None for name, count in shares.items()
+    }
+    sent = totals.spend.input_tokens
+    return rates | {"provider": totals.provider_discount.cache_read_tokens / sent if sent else None}
+
+
+@page(SEE_DOLLARS)
+def series(request: HttpRequest, access: Access) -> HttpResponse:
+    """One series for each figure. They are drawn apart, and never stacked."""
+    view, span = Viewpoint(request, access), sums.span()
+    start = view.selection.start if view.first_day or not span else span[0]
+    view.selection = replace(
+        view.selection, start=start, end=min(view.selection.end, timezone.now() + timedelta(seconds=1))
+    )
+    parts = breakdown(view.selection, view.grain, zone=view.zone).shown
+    figures: dict[str, Any] = {}
+    for name in _CHARTED:
+        values = [getattr(part.totals, name) for part in parts]
+        figures[name] = [
+            {"usd": float(value.usd), "text": display(value.usd), "basis": value.basis} for value in values
+        ]
+    bundled = Activation.objects.order_by("id").values("id")[:1]
+    changes = Activation.objects.filter(activated_at__range=(start, view.selection.end)).exclude(pk__in=bundled)
+    return JsonResponse(
+        {
+            "grain": view.grain,
+            "steps": [part.value for part in parts],
+            "figures": figures,
+            "rates": [hit_rates(part.totals) for part in parts],
+            "price_changes": [
+                {"at": f"{view.grain.floor(moment.astimezone(view.zone)):%Y-%m-%d %H:%M}", "snapshot": name}
+                for moment, name in changes.values_list("activated_at", "snapshot__name")[:30]
+            ],
+        }
+    )
+
+
+@page(SEE_DOLLARS)
+def ranking(request: HttpRequest, access: Access, by: str) -> HttpResponse:
+    if by not in (*OWNERS, "model"):
+        raise Http404
+    view = Viewpoint(request, access)
+    parts = breakdown(view.selection, by, limit=100 if "all" in request.GET else _RANKED)
+    most = max((part.totals.spend.usd or 0 for part in parts.shown), default=0)
+    rows = [
+        {
+            "part": part,
+            "share": f"{(part.totals.spend.usd or 0) / most if most else 0:.3f}",
+            "rates": hit_rates(part.totals),
+        }
+        for part in parts.shown
+    ]
+    context = {"view": view, "by": by, "rows": rows, "not_shown": parts.not_shown, "snapshot": snapshots.current().name}
+    return render(request, "dashboard/parts/ranking.html", context)

@@ -1,0 +1,107 @@
+"""Price snapshots, what has no price, and what each change of prices did."""
+
+from itertools import islice
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+from rest_framework import serializers
+
+from evidence_app import repricing
+from evidence_app.models import Repricing
+from evidence_app.selection import Selection
+from evidence_app.unpriced import unpriced_models
+from pricing_app import snapshots
+from pricing_app.comparison import changes, flat_rates
+from pricing_app.importers import PriceFileError
+from pricing_app.imports import ImplausibleRatesError
+from pricing_app.models import Snapshot
+from pricing_app.money import read_exact_json, write_json
+from tokentriage import pricing
+from tokentriage.access import SEE_DOLLARS, Access
+from tokentriage.dashboard.pages import page
+from tokentriage.filters import MAX_ID
+
+_SHOWN = 60
+_SNAPSHOTS = Snapshot.objects.defer("cards")
+
+
+@page(SEE_DOLLARS)
+def index(request: HttpRequest, access: Access) -> HttpResponse:
+    unpriced = unpriced_models(Selection(project_ids=access.project_ids))
+    context = {
+        "snapshots": _SNAPSHOTS.all()[:_SHOWN],
+        "current": snapshots.current(),
+        "previous": repricing.previous_snapshot(),
+        "pending": Repricing.objects.filter(activated_at=None).exists(),
+        "unpriced": unpriced,
+        "priceable": sum(model["priceable_rows"] for model in unpriced),
+        "section": "prices",
+    }
+    return render(request, "dashboard/prices.html", context)
+
+
+@page(SEE_DOLLARS)
+def detail(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    snapshot = get_object_or_404(_SNAPSHOTS, pk=pk)
+    after, search = snapshots.load(snapshot.pk), request.GET.get("search", "").strip()
+    against = request.GET.get("against") or repricing.natural_baseline(after)
+    before = snapshots.load(
+        get_object_or_404(_SNAPSHOTS, pk=serializers.IntegerField(max_value=MAX_ID).run_validation(against)).pk
+    )
+    changed, cards = list(changes(before, after)), list(islice(after.search(search), _SHOWN + 1))
+    effect = repricing.effect(Selection(project_ids=access.project_ids), before, after)
+    context = {
+        "snapshot": snapshot,
+        "is_current": snapshot.pk == snapshots.current().snapshot_id,
+        "others": _SNAPSHOTS.exclude(pk=pk)[:_SHOWN],
+        "before": before,
+        "changed": changed[:_SHOWN],
+        "changed_count": len(changed),
+        "effect": read_exact_json(write_json(effect)),
+        "search": search,
+        "cards": [(card, flat_rates(card)) for card in cards[:_SHOWN]],
+        "has_more": len(cards) > _SHOWN,
+        "section": "prices",
+    }
+    return render(request, "dashboard/snapshot.html", context)
+
+
+@require_POST
+@page(SEE_DOLLARS, unlimited=True)
+def upload(request: HttpRequest, access: Access) -> HttpResponse:
+    file = request.FILES.get("file")
+    options = {"confirmed": "confirm" in request.POST, "replace_own": "replace_own" in request.POST}
+    try:
+        imported = pricing.import_prices(file.read() if file else b"", access.name, **options)
+    except PriceFileError as error:
+        hint = " If they are right, tick the box that says so." * isinstance(error, ImplausibleRatesError)
+        messages.error(request, f"{error} Nothing was imported.{hint}")
+        return redirect("prices")
+    for warning in pricing.unmatched_providers(imported.cards):
+        messages.warning(request, warning)
+    return _activated(request, access, imported.snapshot)
+
+
+@require_POST
+@page(SEE_DOLLARS, unlimited=True)
+def activate(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    return _activated(request, access, get_object_or_404(_SNAPSHOTS, pk=pk))
+
+
+def _activated(request: HttpRequest, access: Access, snapshot: Snapshot) -> HttpResponse:
+    pricing.activate(snapshot, access.name)
+    when = (
+        "now follow" if snapshot.pk == snapshots.current().snapshot_id else "are being repriced, and will then follow"
+    )
+    messages.success(request, f"Savings {when} {snapshot}. Spend and closed statements do not move.")
+    return redirect("snapshot", snapshot.pk)
+
+
+@require_POST
+@page(SEE_DOLLARS, unlimited=True)
+def backfill(request: HttpRequest, access: Access) -> HttpResponse:
+    pricing.backfill(None, access.name)
+    messages.success(request, "The rows are being priced. Spend will include them in a moment.")
+    return redirect("prices")

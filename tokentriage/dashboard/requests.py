@@ -1,0 +1,93 @@
+"""The request log, and one request down to its tokens and rates."""
+
+from typing import Any
+from uuid import UUID
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+from rest_framework import serializers
+
+from cache_app.models import Project, ProxyKey, StoredEntry
+from evidence_app.models import Row
+from evidence_app.outcome import REQUEST_STATUSES
+from evidence_app.receipts import receipts_for
+from evidence_app.totals import totals_for
+from pricing_app.usage import BUCKETS
+from tokentriage import reviewing
+from tokentriage.access import SEE_DOLLARS, SEE_TEXT, Access
+from tokentriage.dashboard.cards import cards_for
+from tokentriage.dashboard.explanations import why
+from tokentriage.dashboard.pages import back, page
+from tokentriage.dashboard.viewpoint import Viewpoint
+
+PAGE_SIZE = 50
+
+
+def older_than(request: HttpRequest, rows: Any) -> tuple[list[Any], Any]:
+    """A page of rows, newest first, and the id to go on from."""
+    if before := request.GET.get("before"):
+        rows = rows.filter(id__lt=serializers.UUIDField().run_validation(before))
+    found = list(rows.order_by("-id")[: PAGE_SIZE + 1])
+    return found[:PAGE_SIZE], found[PAGE_SIZE - 1].id if len(found) > PAGE_SIZE else None
+
+
+@page(SEE_DOLLARS)
+def log(request: HttpRequest, access: Access) -> HttpResponse:
+    if wanted := request.GET.get("id", "").strip():
+        return redirect("request", serializers.UUIDField().run_validation(wanted))
+    view = Viewpoint(request, access)
+    rows, older = older_than(request, view.filters.rows())
+    slugs, keys = (
+        Project.slugs(),
+        dict(ProxyKey.objects.filter(pk__in={row.key_id for row in rows}).values_list("id", "name")),
+    )
+    lines = [
+        {"receipt": receipt, "row": row, "why": why(row), "project": slugs[row.project_id], "key": keys[row.key_id]}
+        for row, receipt in zip(rows, receipts_for(rows), strict=True)
+    ]
+    figure = view.given.get("counts_in")
+    is_whole_figure = figure and not {"status", "kind", "cost_state"} & view.given.keys()
+    card = cards_for(totals_for(view.selection), None).get(figure or "") if is_whole_figure else None
+    context = {
+        "view": view,
+        "lines": lines,
+        "older": older,
+        "card": card,
+        "statuses": REQUEST_STATUSES,
+        "section": "requests",
+    }
+    return render(request, "dashboard/requests.html", context)
+
+
+@page(SEE_DOLLARS)
+def detail(request: HttpRequest, access: Access, pk: UUID) -> HttpResponse:
+    row = get_object_or_404(access.limit(Row.objects.all()), pk=pk)
+    [receipt] = receipts_for([row])
+    context = {
+        "row": row,
+        "receipt": receipt,
+        "why": why(row),
+        "charges": _priced(receipt.cost_charges),
+        "source_charges": _priced(receipt.source_charges),
+        "entry_id": StoredEntry.objects.filter(pk=row.source_request or row.pk).values_list("pk", flat=True).first(),
+        "section": "requests",
+    }
+    return render(request, "dashboard/request.html", context)
+
+
+def _priced(charges: Any) -> list[dict[str, Any]]:
+    return [
+        {"charge": charge, "per_million": charge.item in BUCKETS, "usd": charge.count * charge.usd_each}
+        | {"rate": charge.usd_each * (1_000_000 if charge.item in BUCKETS else 1)}
+        for charge in charges
+    ]
+
+
+@require_POST
+@page(SEE_TEXT)
+def flag(request: HttpRequest, access: Access, pk: UUID) -> HttpResponse:
+    reviewing.flag(pk, access)
+    messages.success(request, "Flagged. The entry is evicted, and this hit's dollar is withheld.")
+    return back(request)

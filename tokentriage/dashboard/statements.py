@@ -1,0 +1,62 @@
+"""Closing a period, and a statement as a page that prints."""
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from evidence_app.models import Statement
+from evidence_app.statements.reading import facts_of
+from evidence_app.statements.verification import SECTIONS, figure_at
+from tokentriage import closing
+from tokentriage.access import SEE_DOLLARS, Access
+from tokentriage.dashboard.pages import form_fields, page
+from tokentriage.dashboard.viewpoint import Viewpoint
+
+
+@page(SEE_DOLLARS)
+def index(request: HttpRequest, access: Access) -> HttpResponse:
+    if request.method == "POST":
+        given = form_fields(request)
+        dates = {name: given.pop(name) for name in ("from", "to") if name in given}
+        month = given.pop("range", "custom")
+        statement = closing.close_statement(given | (dates if month == "custom" else {"month": month}), access)
+        return redirect("statement", statement.pk)
+    view = Viewpoint(request, access)
+    statements = Statement.objects.select_related("snapshot", "project").defer("document", "snapshot__cards")
+    context = {
+        "view": view,
+        "months": [(name, title) for name, title in view.ranges if name[:4].isdigit()],
+        "projects": access.projects(),
+        "statements": access.limit(statements)[:200],
+        "section": "statements",
+    }
+    return render(request, "dashboard/statements.html", context)
+
+
+@page(SEE_DOLLARS)
+def detail(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    statement = get_object_or_404(access.limit(Statement.objects.all()), pk=pk)
+    content = statement.content()
+    moves = (content["restates"] or {}).get("differences", {})
+    sections = [
+        {"name": name, "title": title, "figure": figure_at(content["figures"], name), "move": moves.get(name)}
+        | {"lines": content["lines"][name][:500], "line_count": len(content["lines"][name])}
+        for name, title in SECTIONS.items()
+    ]
+    context = {
+        "statement": statement,
+        "content": content,
+        "facts": list(facts_of(content)),
+        "sections": sections,
+        "restated_by": statement.restatements.defer("document").first(),
+        "section": "statements",
+    }
+    return render(request, "dashboard/statement.html", context)
+
+
+@require_POST
+@page(SEE_DOLLARS)
+def restate(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
+    return redirect(
+        "statement", closing.restate(get_object_or_404(access.limit(Statement.objects.all()), pk=pk), access).pk
+    )

@@ -1,0 +1,34 @@
+"""Slows the guessing of passwords."""
+
+from datetime import timedelta
+from typing import Any
+
+from django.contrib.auth.forms import AuthenticationForm
+from django.core.exceptions import ValidationError
+from django.utils import timezone
+
+from tokentriage.models import LoginAttempt
+
+WINDOW = timedelta(minutes=15)
+_FOR_ONE_NAME_FROM_ONE_ADDRESS = 5
+_FOR_ONE_NAME_OR_ONE_ADDRESS = 50
+
+
+class ThrottledLoginForm(AuthenticationForm):
+    def clean(self) -> Any:
+        assert self.request
+        name, address = self.cleaned_data.get("username", "").lower(), self.request.headers.get("x-tt-peer", "")
+        recent = LoginAttempt.objects.filter(at__gt=timezone.now() - WINDOW)
+        # Counted before the password is checked, so that guesses sent together cannot all slip in.
+        attempt = LoginAttempt.objects.create(name=name, address=address)
+        if (
+            recent.filter(name=name, address=address).count() > _FOR_ONE_NAME_FROM_ONE_ADDRESS
+            or max(recent.filter(name=name).count(), recent.filter(address=address).count())
+            > _FOR_ONE_NAME_OR_ONE_ADDRESS
+        ):
+            attempt.delete()
+            raise ValidationError("Too many failed attempts. Try again in 15 minutes.", code="throttled")
+        cleaned = super().clean()
+        if self.get_user():
+            LoginAttempt.objects.filter(name=name, address=address).delete()
+        return cleaned

@@ -1,0 +1,80 @@
+"""Hosts the demo's provider, and sends its month of traffic through a worker's own pipeline."""
+
+import asyncio
+from collections.abc import Sequence
+from urllib.parse import urlsplit
+
+import msgspec
+from asgiref.sync import sync_to_async
+from django.conf import settings
+from django.contrib.auth.models import User
+
+from evidence_app import journal
+from tokentriage.dashboard.accounts import demo_login_path
+from tokentriage.demo import story, traffic
+from tokentriage.demo.provider import DemoProvider
+from tokentriage.proxy import gate, pipeline
+from tokentriage.proxy.client import Client, Message
+from tokentriage.proxy.visit import Visit
+from tokentriage.proxy.worker import Worker, running_worker
+
+_REQUESTS = 3600
+_AT_ONCE = 12
+_LABELS_LEFT = 30
+
+
+async def run(port: int, address: str) -> None:
+    await DemoProvider().start(urlsplit(settings.ENVIRONMENT.openai_base_url).port or 0)
+    if not await User.objects.aexists():
+        print("Generating a month of traffic. This takes about half a minute.", flush=True)
+        async with running_worker(port) as worker:
+            await _play(worker, list(traffic.month(_REQUESTS)))
+        await asyncio.to_thread(journal.wait_until_loaded, settings.DATA_FOLDER.journal)
+    lines = [f"  As {role:<9}{address}{demo_login_path(f'demo-{role}')}" for role in ("admin", "finance", "reviewer")]
+    print("\n".join(["", "The demo is ready. Sign in with one of these:", *lines, ""]), flush=True)
+    await asyncio.Event().wait()
+
+
+async def _play(worker: Worker, requests: list[traffic.Request]) -> None:
+    keys = await sync_to_async(story.set_up)(requests)
+    while worker.matcher.state == "loading":  # noqa: ASYNC110 (the state comes from another process)
+        await asyncio.sleep(0.1)
+    labelled, repriced = len(requests) * 4 // 10, len(requests) * 6 // 10
+    await _send_all(worker, keys, requests[:labelled])
+    await sync_to_async(story.label)("support")
+    await _send_all(worker, keys, requests[labelled:repriced])
+    await sync_to_async(story.change_prices)(requests[repriced].at)
+    await _send_all(worker, keys, requests[repriced:])
+    await sync_to_async(story.label)("billing", leave=_LABELS_LEFT)
+
+
+async def _send_all(worker: Worker, keys: dict[tuple[str, str], str], requests: Sequence[traffic.Request]) -> None:
+    await gate.refresh(worker)
+    remaining = iter(requests)
+
+    async def send_in_turn() -> None:
+        for request in remaining:
+            await _send(worker, keys[request.project, request.key], request)
+
+    await asyncio.gather(*(send_in_turn() for _ in range(_AT_ONCE)))
+    await worker.matcher.idle()
+
+
+async def _send(worker: Worker, key: str, request: traffic.Request) -> None:
+    unread = [{"type": "http.request", "body": msgspec.json.encode(request.body), "more_body": False}]
+    answered = asyncio.Event()
+
+    async def receive() -> Message:
+        if not unread:
+            await answered.wait()
+        return unread.pop() if unread else {"type": "http.disconnect"}
+
+    async def discard(message: Message) -> None:
+        pass
+
+    headers = [(b"x-api-key", key.encode()), (b"x-tt-tags", request.tags.encode())]
+    client = Client({"method": "POST", "path": request.path, "query_string": b"", "headers": headers}, receive, discard)
+    caller = gate.known_caller(worker, client)
+    assert caller
+    await pipeline.run(Visit(worker, client, gate.route(worker, client), caller, dated=request.at))
+    answered.set()

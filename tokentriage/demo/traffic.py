@@ -1,0 +1,139 @@
+"""A month of generated requests, with something in it for every state that the dashboard can show."""
+
+import random
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+
+DAYS = 30
+
+# What a customer wants, in two wordings, and the answer.
+SUPPORT = {
+    (
+        "reset my password",
+        "reset the password for my account",
+    ): "Choose “Forgot password” when you sign in, and follow the link that we send.",
+    (
+        "track my parcel",
+        "track a parcel I ordered",
+    ): "Open Orders and select the order. The carrier's tracking link is at the top.",
+    (
+        "return an item",
+        "return something I bought",
+    ): "Open Orders, choose “Return” and print the label. Returns are free for 30 days.",
+    (
+        "change my delivery address",
+        "change the address for my delivery",
+    ): "Edit the address under Orders, at any time before dispatch.",
+    ("use a gift card", "pay with a gift card"): "Enter its code at checkout. What is left stays on the card.",
+    (
+        "unsubscribe from the newsletter",
+        "unsubscribe from your newsletter emails",
+    ): "Use the link at the foot of any newsletter.",
+    (
+        "claim on the warranty",
+        "make a warranty claim",
+    ): "Send a photo and the order number from Help, and we reply within two days.",
+    ("contact a human agent", "talk to a human agent"): "Type “agent” here, or call us on weekdays.",
+}
+BILLING = {
+    ("download my invoice", "download a copy of my invoice"): "Every invoice is under Billing, as a PDF.",
+    (
+        "update my payment card",
+        "update the card I pay with",
+    ): "Open Billing, choose “Payment method” and enter the new card.",
+    (
+        "cancel my subscription",
+        "cancel the subscription I have",
+    ): "Choose “Cancel plan” under Billing. It runs to the end of the paid period.",
+    ("get a refund", "get a refund for my payment"): "Ask under Billing within 14 days, and it goes back to your card.",
+    (
+        "add a tax number",
+        "add our tax number to the account",
+    ): "Enter it under Billing details. Later invoices will show it.",
+    ("redeem a discount code", "redeem my discount code"): "Enter it under Billing before your next renewal.",
+    ("see my billing history", "see the history of my bills"): "Billing lists every charge, newest first.",
+}
+_OPENINGS = (
+    "How do I",
+    "How can I",
+    "Where do I",
+    "Can I",
+    "Please tell me how to",
+    "I need to",
+    "I'd like to",
+    "Help me",
+    "Is there a way to",
+)
+_CLOSINGS = ("?", ", please?", "? Thanks.", "? Thank you!")
+_GUIDE = "You answer for an online shop. Be brief and friendly, and follow the shop's policies. " * 110
+
+
+class Request(NamedTuple):
+    at: float
+    project: str
+    key: str
+    tags: str
+    path: str
+    body: dict[str, Any]
+
+
+def answer_to(question: str) -> str | None:
+    return next(
+        (answer for wordings, answer in (SUPPORT | BILLING).items() if any(text in question for text in wordings)), None
+    )
+
+
+def _chat(model: str, system: str, question: str) -> dict[str, Any]:
+    return {"model": model, "messages": [{"role": "system", "content": system}, {"role": "user", "content": question}]}
+
+
+def _question(dice: random.Random, topics: dict[tuple[str, str], str]) -> str:
+    return f"{dice.choice(_OPENINGS)} {dice.choice(dice.choice(list(topics)))}{dice.choice(_CLOSINGS)}"
+
+
+def _request(dice: random.Random, at: datetime) -> Request:
+    stamp, chat = at.timestamp(), "/v1/chat/completions"
+    match dice.choices(("support", "billing", "search", "reports", "triage", "alerts"), (36, 22, 17, 8, 5, 12))[0]:
+        case "support":
+            key, tags = dice.choice((("web chat", "chat"), ("web chat", "chat"), ("mobile app", "chat,mobile")))
+            return Request(stamp, "support", key, tags, chat, _chat("gpt-4o", _GUIDE, _question(dice, SUPPORT)))
+        case "billing":
+            body = _chat("gpt-4.1", _GUIDE[:3500], _question(dice, BILLING))
+            return Request(stamp, "billing", "assistant", "chat", chat, body)
+        case "search":
+            body = _chat(
+                "gpt-4.1", _GUIDE[:3800], f"Describe product {int(dice.paretovariate(0.3)) % 900} for the catalogue."
+            )
+            return Request(stamp, "catalogue", "descriptions", "batch", chat, body)
+        case "reports":
+            ledger = {
+                "type": "text",
+                "text": f"Ledger {dice.randrange(400)}. {_GUIDE * 2}",
+                "cache_control": {"type": "ephemeral"},
+            }
+            asked = [{"role": "user", "content": f"Summarise account {dice.randrange(10**6)}."}]
+            body = {"model": "claude-sonnet-5", "max_tokens": 800, "system": [ledger], "messages": asked}
+            return Request(stamp, "reports", "nightly job", "batch,reports", "/v1/messages", body)
+        case "triage":
+            body = _chat("shop-triage-7b", "Route the ticket.", f"Ticket {dice.randrange(150)}")
+            return Request(stamp, "support", "ticket triage", "triage", f"/u/in-house{chat}", body)
+        case _:
+            system = f"The time is {at:%Y-%m-%dT%H:%M:%S}Z. {_GUIDE[:3000]}"
+            return Request(
+                stamp,
+                "catalogue",
+                "stock alerts",
+                "alerts",
+                chat,
+                _chat("gpt-4o", system, f"Explain alert {dice.randrange(12)}."),
+            )
+
+
+def month(count: int) -> Iterator[Request]:
+    """Oldest first. Weekdays are busier, and traffic grows."""
+    dice, now = random.Random(1), datetime.now(UTC)
+    hours = [now - timedelta(hours=back) for back in range((DAYS - 1) * 24 + now.hour, 0, -1)]
+    weights = [(1 + position / len(hours)) * (0.55 if hour.weekday() > 4 else 1) for position, hour in enumerate(hours)]
+    for at in sorted(hour + timedelta(seconds=dice.uniform(0, 3600)) for hour in dice.choices(hours, weights, k=count)):
+        yield _request(dice, at)

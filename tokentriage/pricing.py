@@ -1,0 +1,49 @@
+"""Changes to prices, as the command, the API, the pages and the admin make them."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from cache_app.models import Upstream
+from evidence_app import repricing, tasks
+from evidence_app.models import Repricing
+from pricing_app import snapshots
+from pricing_app.cards import Card
+from pricing_app.imports import Imported, import_file
+from pricing_app.models import Snapshot
+from tokentriage import audit
+from tokentriage.queueing import QueueUnavailableError, queue
+
+
+def import_prices(content: bytes, by: str, *, confirmed: bool, replace_own: bool) -> Imported:
+    imported = import_file(content, confirmed=confirmed, replace_own=replace_own)
+    audit.record(by, "imported", imported.snapshot, confirmed=confirmed, replace_own=replace_own)
+    return imported
+
+
+def activate(snapshot: Snapshot, by: str, *, wait: bool = False) -> Repricing | None:
+    """None if it is current already."""
+    if snapshot.pk == snapshots.current().snapshot_id and not Repricing.objects.filter(activated_at=None).exists():
+        return None
+    requested = repricing.request(snapshot, by)
+    audit.record(by, "activated", snapshot)
+    if wait:
+        repricing.finish_all()
+        requested.refresh_from_db()
+    else:
+        with suppress(QueueUnavailableError):  # Beat looks for unfinished ones too.
+            queue(tasks.reprice)
+    return requested
+
+
+def backfill(model: str | None, by: str) -> None:
+    queue(tasks.backfill, model)
+    audit.record(by, "priced", f"unpriced rows of {model or 'all models'}")
+
+
+def unmatched_providers(cards: Iterable[Card]) -> list[str]:
+    targets = [upstream.target() for upstream in Upstream.objects.all()]
+    known = sorted({name.lower() for target in targets for name in (target.name, target.provider)})
+    return [
+        f"No upstream or provider is named '{provider}', so nothing has its rates. There are: {', '.join(known)}."
+        for provider in sorted({card.provider for card in cards if card.own}.difference(known))
+    ]

@@ -1,0 +1,75 @@
+"""How amounts are written on a page."""
+
+from datetime import tzinfo
+from decimal import Decimal
+from functools import cache, lru_cache
+from typing import Any
+from zoneinfo import available_timezones
+
+from django import template
+from django.utils.html import format_html_join
+
+from evidence_app.statements import reading
+from pricing_app import money
+
+_known_zones = cache(available_timezones)
+register = template.Library()
+
+
+@register.filter
+def usd(amount: Decimal | int | None) -> str:
+    return "unpriced" if amount is None else money.display(amount)
+
+
+@register.filter
+def signed_usd(amount: Decimal | int) -> str:
+    return f"+{money.display(amount)}" if amount > 0 else money.display(amount)
+
+
+@register.filter
+def exact_usd(amount: Decimal | int | None) -> str:
+    """Every digit, for a reader who is checking."""
+    if amount is None:
+        return "unpriced"
+    whole, _, fraction = money.digits(abs(Decimal(amount))).partition(".")
+    return f"{'−' * (amount < 0)}${int(whole):,}.{fraction:0<2}"
+
+
+@register.filter
+def rate(value: Decimal | int | None) -> str:
+    return "none" if value is None else money.digits(Decimal(value))
+
+
+@register.filter
+def percent(share: float | None, places: int = 1) -> str:
+    return "–" if share is None else f"{share:.{places}%}"
+
+
+@register.filter
+def duration(milliseconds: float) -> str:
+    for unit, size in (("days", 86_400_000), ("hours", 3_600_000), ("min", 60_000), ("s", 1000)):
+        if milliseconds >= 2 * size:
+            return f"{milliseconds / size:,.1f} {unit}"
+    return f"{milliseconds:,.0f} ms"
+
+
+@register.filter
+def words(name: str) -> str:
+    return name.replace("_", " ")
+
+
+@register.filter
+def exclusions(figure: Any) -> list[str]:
+    return list(reading.exclusions_of(figure if isinstance(figure, dict) else figure.as_json()))
+
+
+@register.simple_tag
+def zone_options(chosen: tzinfo) -> str:
+    return _zone_options(str(chosen))
+
+
+@lru_cache(maxsize=32)
+def _zone_options(chosen: str) -> str:
+    places = {name for name in _known_zones() if "/" in name and not name.startswith(("Etc/", "System"))}
+    names = ["UTC", *sorted((places | {chosen}) - {"UTC"})]
+    return format_html_join("", "<option{}>{}</option>", ((" selected" * (name == chosen), name) for name in names))
