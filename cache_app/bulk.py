@@ -18,6 +18,9 @@ class Lock(IntEnum):
     CALIBRATION = 7_474_005
     INDEXING = 7_474_006
     JUDGING = 7_474_007
+    ALERTING = 7_474_008
+    RETENTION = 7_474_009
+    ANALYSIS = 7_474_010
 
 
 def hold(lock: Lock, *, shared: bool = False) -> None:

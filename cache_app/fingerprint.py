@@ -41,10 +41,10 @@ def fingerprint(context: tuple[Any, ...], dialect: Dialect, request: Json) -> by
         return hashlib.sha256(msgspec.json.encode((context, fields))).digest()
 
 
-def end_user_digest(name: Any) -> str:
-    """End users' ids are often addresses, and only need to be compared."""
+def name_digest(name: Any) -> str:
+    """End users' ids and namespaces are often addresses, and only need to be compared."""
     return hashlib.sha256(str(name).encode()).hexdigest()[:32]
 
 
 def end_users_of(dialect: Dialect, request: Json) -> tuple[str, ...]:
-    return tuple([end_user_digest(name) for name in dialect.end_users(request) if name is not None])
+    return tuple([name_digest(name) for name in dialect.end_users(request) if name is not None])

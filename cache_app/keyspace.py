@@ -20,6 +20,9 @@ class Keyspace:
         self.flight = self.prefix + b"flight:"
         self.owners = self.prefix + b"owners:"
         self.purge_mark = self.prefix + b"purge-mark"
+        self.workers = self.prefix + b"workers"
+        self.gaps = self.prefix + b"gaps"
+        self.celery_seen = self.prefix + b"celery-seen"
 
     @classmethod
     def load(cls) -> "Keyspace":

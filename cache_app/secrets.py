@@ -20,18 +20,18 @@ def digest(secret: bytes) -> str:
     return hashlib.sha256(secret).hexdigest()
 
 
-def derived(purpose: str) -> bytes:
+def derived(purpose: str, secret_key: str | None = None) -> bytes:
     """A value that only a holder of this installation's secret key can make."""
-    return salted_hmac("tokentriage", purpose, algorithm="sha256").digest()
+    return salted_hmac("tokentriage", purpose, secret_key, algorithm="sha256").digest()
 
 
 def encrypt(text: str) -> str:
     return _cipher().encrypt(text.encode()).decode()
 
 
-def decrypt(token: str) -> str:
-    return _cipher().decrypt(token).decode()
+def decrypt(token: str, secret_key: str | None = None) -> str:
+    return _cipher(secret_key).decrypt(token).decode()
 
 
-def _cipher() -> Fernet:
-    return Fernet(base64.urlsafe_b64encode(derived("stored credentials")))
+def _cipher(secret_key: str | None = None) -> Fernet:
+    return Fernet(base64.urlsafe_b64encode(derived("stored credentials", secret_key)))

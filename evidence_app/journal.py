@@ -55,14 +55,21 @@ class Journal:
         self._segment: int | None = None
         self._backlog: deque[bytes] = deque()
         self._backlog_bytes = 0
+        self._failed_at = 0.0
         self.failure = ""
         """Why records are waiting in memory."""
 
     def append(self, frames: bytes) -> None:
         """When this returns the records survive the death of this process, unless the disk refuses them."""
         if self._backlog or not self._write(frames):
+            self._failed_at = self._failed_at if self._backlog else time.time()
             self._backlog.append(frames)
             self._backlog_bytes += len(frames)
+
+    @property
+    def unwritten(self) -> tuple[int, float]:
+        """How many records wait in memory, and since when."""
+        return len(self._backlog), self._failed_at
 
     @property
     def is_full(self) -> bool:
@@ -77,6 +84,8 @@ class Journal:
     def close(self) -> None:
         if (segment := self._detach()) is not None:
             self._seal(segment)
+        if self._backlog:
+            logger.error("%d rows could not be written and are lost", len(self._backlog))
 
     def _detach(self) -> int | None:
         while self._backlog and self._write(self._backlog[0]):

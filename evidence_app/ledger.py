@@ -28,7 +28,7 @@ from pricing_app.usage import NO_TOKENS, Usage
 _COPIED = (
     *("project_id", "key_id", "rule_id", "snapshot_id", "endpoint", "upstream", "model", "stream", "namespace"),
     *("status", "kind", "reason", "not_stored", "http_status", "error", "duration_ms", "provider_request_id"),
-    *("usage_source", "source_duration_ms", "similarity", "licence_id", "semantic_note", "revision"),
+    *("usage_source", "source_duration_ms", "similarity", "licence_id", "semantic_note", "held_usd", "revision"),
 )
 _COLUMNS = (
     *_COPIED,

@@ -3,6 +3,7 @@
 Fields are stored in journals by position: add new ones at the end, with a default.
 """
 
+from decimal import Decimal
 from enum import StrEnum
 from typing import Any
 
@@ -96,6 +97,8 @@ class Outcome(Struct, array_like=True, gc=False):
     licence_id: int | None = None
     embed_usage: Usage | None = None
     semantic_note: str = ""
+    held_usd: Decimal | None = None
+    """What a budget reserved for the call. It stays held if the cost is never known."""
     revision: int = 0
     """A later finding about the request is written as the whole outcome again, with a higher revision."""
 

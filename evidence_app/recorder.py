@@ -5,10 +5,13 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
+from datetime import timedelta
 from pathlib import Path
+from uuid import uuid4
 
 import msgspec
 from django.db import DataError, Error, connection, transaction
+from django.utils import timezone
 
 from cache_app.exact.record import save_entries
 from cache_app.exact.tombstones import Tombstones
@@ -16,6 +19,7 @@ from cache_app.ownership import Issued, save_issued
 from evidence_app import journal
 from evidence_app.journal import Record
 from evidence_app.ledger import save_outcomes
+from evidence_app.models import Gap
 from evidence_app.outcome import Outcome
 
 logger = logging.getLogger(__name__)
@@ -89,6 +93,9 @@ class Recorder:
             logger.error("A record cannot be loaded (%s) and is kept in %s", type(error).__name__, rejected)
             with rejected.open("ab") as kept:
                 kept.write(journal.frame(*frames[0]))
+            if frames[0][0] is Record.OUTCOME:
+                now, cause = timezone.now(), "its record could not be loaded"
+                Gap.objects.create(source=uuid4().hex, start=now - timedelta(hours=1), end=now, rows=1, cause=cause)
 
     @transaction.atomic
     def _save(self, frames: Frames) -> None:

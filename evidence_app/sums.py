@@ -2,12 +2,13 @@
 
 from collections import namedtuple
 from collections.abc import Collection, Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from django.db import connection, transaction
 from django.db.models import Q
 
+from cache_app.models import Installation
 from evidence_app.ids import first_id_at
 from evidence_app.models import Rollup
 from evidence_app.models.ledger import FACETS
@@ -19,6 +20,10 @@ Periods = Sequence[tuple[datetime, datetime]]
 
 Group: Any = namedtuple("Group", ("part", "owner", *FACETS, *MEASURES))  # type: ignore[misc]
 """Sums over rows with equal facets. `part` is the position of their period; `owner` holds the columns asked for."""
+
+
+class RowsDeletedError(Exception):
+    pass
 
 
 def groups(
@@ -78,10 +83,11 @@ def _read(
     needed = {*limits, *columns, *(() if selection.model is None else ("model",))}
     fitting = [level for level in LEVELS if needed <= {*level.owners, *level.facets}]
     level = min(fitting, key=lambda level: (len(level.owners), len(level.facets)), default=None)
+    grains, kept_from = level.grains if level else (), Installation.objects.values_list("rows_kept_from", flat=True)[0]
     cut = [
         (part, *piece)
         for part, period in enumerate([(selection.start, selection.end)] if periods is None else periods)
-        for piece in pieces(*period, level.grains if level else ())
+        for piece in pieces(_reachable(period[0], grains, kept_from), _reachable(period[1], grains, kept_from), grains)
     ]
     whole = [piece for piece in cut if piece[1]]
     edges = [(part, first_id_at(start), first_id_at(end)) for part, grain, start, end in cut if not grain]
@@ -106,6 +112,17 @@ def _read(
         )
         found: list[tuple[Any, ...]] = cursor.fetchall()
         return found
+
+
+def _reachable(moment: datetime, grains: Sequence[Grain], kept_from: datetime) -> datetime:
+    """Where rows are gone, a period's edge moves back to the start of its hour, or for a key its UTC day."""
+    if moment >= kept_from:
+        return moment
+    if not grains:
+        raise RowsDeletedError(
+            f"Rows before {kept_from:%Y-%m-%d} are deleted, so a key and a tag cannot be combined there."
+        )
+    return grains[-1].floor(moment.astimezone(UTC))
 
 
 def _arrays(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> dict[str, list[Any]]:

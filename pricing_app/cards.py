@@ -59,6 +59,7 @@ class Card(Struct, frozen=True, omit_defaults=True):
     usd_per_call: dict[str, Decimal] = {}
     multipliers: dict[str, Decimal] = {}
     periods: tuple[Period, ...] = ()
+    max_input_tokens: int | None = None
     max_output_tokens: int | None = None
     prompt_cache_min_tokens: int | None = None
     own: bool = False

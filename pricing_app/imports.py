@@ -42,6 +42,7 @@ def import_file(content: bytes, *, confirmed: bool = False, replace_own: bool = 
     given = read_litellm(content) if is_list else read_own_rates(content)
     current = snapshots.current()
     before = {card.key: card for card in current}
+    given = [_with_listed_sizes(card, current) for card in given]
     if not confirmed:
         _query([card for card in given if before.get(card.key) != card])
     cards = {key: card for key, card in before.items() if not (card.own and replace_own)}
@@ -54,6 +55,13 @@ def import_file(content: bytes, *, confirmed: bool = False, replace_own: bool = 
     cards |= {card.key: card for card in given}
     snapshot = _saved("litellm" if is_list else "own", content, write_cards(cards.values()), len(cards), current)
     return Imported(snapshot, given, sum(bool(card.carried_from) for card in cards.values()))
+
+
+def _with_listed_sizes(card: Card, current: PriceList) -> Card:
+    """Budgets and cache marks need a model's sizes, which a file of own rates does not give."""
+    known = current.find(card.provider, card.provider, card.model) if card.own else None
+    sizes = ("max_input_tokens", "max_output_tokens", "prompt_cache_min_tokens")
+    return replace(card, **{name: getattr(known, name) for name in sizes}) if known else card
 
 
 def _last_list(current: PriceList) -> str:

@@ -8,7 +8,7 @@ from cache_app.models import Project, Rule
 from tokentriage.models import AuditEvent
 
 COMMAND_LINE = "command line"
-_SECRET = ("digest", "encrypted_api_key", "password")
+_SECRET = ("digest", "previous_digest", "encrypted_api_key", "password")
 
 
 def record(actor: str, action: str, subject: Model | str, project_id: int | None = None, **details: Any) -> None:

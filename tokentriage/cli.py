@@ -2,6 +2,7 @@
 
 import os
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import click
@@ -118,6 +119,54 @@ def verify(statement: BinaryIO) -> None:
     from tokentriage.commands.verify import run
 
     run(statement.read())
+
+
+@main.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+def backup(file: Path) -> None:
+    """Write all data to a file. It holds prompts and the means to read stored credentials, so keep it private."""
+    with _database():
+        from tokentriage.commands import archive
+
+        click.echo(f"{file} is written. Rows: {archive.back_up(file):,}.")
+
+
+@main.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--replace", is_flag=True, help="Discard the data that this installation has.")
+def restore(file: Path, replace: bool) -> None:
+    """Load a backup, into the embedded Postgres or the one that TOKENTRIAGE_DATABASE_URL names."""
+    with _database():
+        from tokentriage.commands import archive
+
+        click.echo(f"{file} is restored. Rows: {archive.restore(file, replace=replace):,}.")
+
+
+@main.command()
+def doctor() -> None:
+    """Check the services, the upstreams and risky settings."""
+    with _database():
+        from tokentriage.commands.doctor import run
+
+        run()
+
+
+@main.command()
+def worker() -> None:
+    """Run Celery's worker alone, beside `serve --no-celery` on external servers."""
+    _become_celery("worker")
+
+
+@main.command()
+def beat() -> None:
+    """Run Celery's beat alone, beside `serve --no-celery` on external servers."""
+    _become_celery("beat")
+
+
+def _become_celery(name: str) -> None:
+    from tokentriage.commands.serve import become_celery
+
+    become_celery(name)
 
 
 @main.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)

@@ -67,3 +67,14 @@ class LoginAttempt(models.Model):
 
     def __str__(self) -> str:
         return f"{self.name} from {self.address}"
+
+
+class Alert(models.Model):
+    name = models.TextField(primary_key=True)
+    """What makes two alerts the same one."""
+    payload = models.BinaryField()
+    raised_at = models.DateTimeField(auto_now_add=True)
+    sent_at = models.DateTimeField(null=True)
+
+    def __str__(self) -> str:
+        return self.name

@@ -14,7 +14,7 @@ import django
 from django.conf import settings
 
 
-def web(fd: str) -> None:
+def web(fd: str, workers: str) -> None:
     import uvicorn
 
     from tokentriage.asgi import Application  # Its models need Django set up.
@@ -24,7 +24,7 @@ def web(fd: str) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     listener = socket.socket(fileno=int(fd))
     config = uvicorn.Config(
-        Application(listener.getsockname()[1]),
+        Application(listener.getsockname()[1], int(workers)),
         loop="uvloop",
         http="httptools",
         ws="none",
@@ -60,6 +60,7 @@ def pages(port: str) -> None:
         asyncore_use_poll=True,
         channel_timeout=3600,
         outbuf_high_watermark=2**20,
+        url_scheme="https" if settings.SESSION_COOKIE_SECURE else "http",
         ident=None,
         _quiet=True,
     )

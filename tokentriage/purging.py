@@ -9,7 +9,7 @@ from django.conf import settings
 from rest_framework.exceptions import NotFound
 
 from cache_app.exact.record import EntryFilter, purge
-from cache_app.fingerprint import end_user_digest
+from cache_app.fingerprint import name_digest
 from cache_app.models import StoredEntry
 from evidence_app import journal
 from evidence_app.erasure import erase_copies
@@ -27,7 +27,7 @@ def entry_filter(asked: dict[str, Any]) -> EntryFilter:
     return EntryFilter(
         project_id=asked["project"].pk if "project" in asked else None,
         key_id=asked["key"].pk if "key" in asked else None,
-        end_user=end_user_digest(asked["end_user"]) if "end_user" in asked else None,
+        end_user=name_digest(asked["end_user"]) if "end_user" in asked else None,
         **{name: asked.get(name) for name in ("tag", "model", "namespace")},
     )
 

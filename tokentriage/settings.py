@@ -27,7 +27,7 @@ EMBEDDER, JUDGE = ENVIRONMENT.embedder, ENVIRONMENT.judge
 PRICE_URL = ENVIRONMENT.price_url
 PRICE_REFRESH_SECONDS = max(round(ENVIRONMENT.price_refresh_hours * 3600), 1)
 
-_database = {"connect_timeout": 5} | conninfo_to_dict(DATA_FOLDER.database_url)
+_database = {"connect_timeout": 5, "application_name": "tokentriage"} | conninfo_to_dict(DATA_FOLDER.database_url)
 DATABASE_URL = make_conninfo(**_database)  # type: ignore[arg-type]
 DATABASES = {
     "default": {
@@ -148,6 +148,8 @@ CELERY_BEAT_SCHEDULE = {
     for task, seconds in {
         "cache_app.tasks.delete_expired_entries": 60,
         "cache_app.tasks.tend_vector_indexes": 20,
+        "tokentriage.tasks.watch": 5,
+        "tokentriage.tasks.apply_retention": 30,
         "evidence_app.tasks.reprice": 10,
         "evidence_app.tasks.review_licences": 30,
         "evidence_app.tasks.judge_pairs": 30,
@@ -158,7 +160,7 @@ CELERY_BEAT_SCHEDULE = {
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"line": {"format": "%(asctime)s %(levelname)s %(message)s"}},
+    "formatters": {"line": {"()": "tokentriage.logs.Lines", "as_json": ENVIRONMENT.log_format == "json"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "line"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {

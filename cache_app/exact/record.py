@@ -10,13 +10,14 @@ from typing import Any
 from uuid import UUID
 
 from django.db import connection, transaction
-from django.db.models import Q, QuerySet
+from django.db.models import Q, QuerySet, Sum
 from django.utils import timezone
 from redis import RedisError
 
 from cache_app.bulk import Lock, delete_in_chunks, hold, stage
 from cache_app.exact.entry import Entry, unpack
 from cache_app.exact.tombstones import Tombstones
+from cache_app.fingerprint import name_digest
 from cache_app.keyspace import Keyspace, blocking_redis
 from cache_app.models import IndexedQuestion, Purge, StoredEntry
 from cache_app.policy import MAX_TTL_SECONDS
@@ -102,7 +103,9 @@ def purge(selected: EntryFilter, erase_copies: Callable[[EntryFilter], None] | N
     try:
         with transaction.atomic():
             hold(Lock.PURGE)
-            Purge.objects.create(**asdict(selected))
+            Purge.objects.create(
+                **asdict(selected) | {"namespace": selected.namespace and name_digest(selected.namespace)}
+            )
             fingerprints = list(selected.entries().order_by().values_list("fingerprint", flat=True))
             selected.entries().delete()
             IndexedQuestion.objects.filter(selected.condition()).delete()
@@ -121,6 +124,22 @@ def purge(selected: EntryFilter, erase_copies: Callable[[EntryFilter], None] | N
 def _forget(keys: Keyspace, fingerprints: Sequence[bytes | memoryview]) -> None:
     for start in range(0, len(fingerprints), _CHUNK):
         blocking_redis().unlink(*(keys.entry + fingerprint for fingerprint in fingerprints[start : start + _CHUNK]))
+
+
+def shrink_to(most_bytes: int) -> None:
+    """Evict the entries that would expire soonest."""
+    excess = StoredEntry.objects.aggregate(size=Sum("size_bytes", default=0))["size"] - most_bytes
+    while excess > 0 and (
+        soonest := list(StoredEntry.objects.order_by("expires_at").values_list("fingerprint", "size_bytes")[:_CHUNK])
+    ):
+        evicted = []
+        for fingerprint, size in soonest:
+            if excess > 0:
+                evicted.append(fingerprint)
+                excess -= size
+        for model in (StoredEntry, IndexedQuestion):
+            model.objects.filter(fingerprint__in=evicted).delete()
+        _forget(Keyspace.load(), evicted)
 
 
 def delete_expired() -> None:

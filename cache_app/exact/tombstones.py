@@ -4,6 +4,7 @@ from itertools import product
 from typing import Any
 
 from cache_app.exact.entry import Entry
+from cache_app.fingerprint import name_digest
 from cache_app.models import Purge
 
 FIELDS = ("project_id", "key_id", "tag", "model", "namespace", "end_user", "fingerprint")
@@ -30,7 +31,7 @@ class Tombstones:
             (entry.key_id,),
             entry.tags,
             (entry.model, entry.served_model),
-            (entry.namespace,),
+            (name_digest(entry.namespace),),
             entry.end_users,
             (entry.fingerprint,),
         )

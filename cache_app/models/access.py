@@ -1,11 +1,16 @@
 """Who may call the proxy, and what belongs to whom."""
 
 import uuid
+from datetime import UTC, datetime, timedelta
 
+from django.contrib.postgres.fields import ArrayField
+from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.utils import timezone
 
+from cache_app.limits import Limit, Measure, Span, nanodollars
 from cache_app.secrets import KEY_PREFIX, SHOWN_CHARACTERS, digest, new_secret
+from pricing_app.models import DollarField
 
 
 class Installation(models.Model):
@@ -16,12 +21,45 @@ class Installation(models.Model):
     config_version = models.BigIntegerField(default=0)
     """Raised by a database trigger on any change to what the workers hold in memory."""
     first_key_issued = models.BooleanField(default=False)
+    rows_kept_from = models.DateTimeField(default=datetime(1970, 1, 1, tzinfo=UTC))
+    """Retention has deleted the rows before this."""
 
     def __str__(self) -> str:
         return self.identity.hex
 
 
-class Project(models.Model):
+class Limited(models.Model):
+    budget_usd = DollarField(
+        "budget, in dollars",
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(0), MaxValueValidator(9_000_000)],
+        help_text="For calls to providers. Hits are still served when it is spent.",
+    )
+    budget_period = models.CharField(
+        max_length=8, choices=[("day", "UTC day"), ("month", "UTC month")], default="month", blank=True
+    )
+    requests_per_minute = models.PositiveIntegerField(null=True, blank=True, help_text="Hits count too.")
+    tokens_per_minute = models.PositiveIntegerField(null=True, blank=True, help_text="In and out, of forwarded calls.")
+
+    class Meta:
+        abstract = True
+
+    def limits(self) -> tuple[Limit, ...]:
+        budget = None if self.budget_usd is None else nanodollars(self.budget_usd)
+        ceilings = (
+            (Measure.NANODOLLARS, Span(self.budget_period or Span.MONTH), budget),
+            (Measure.REQUESTS, Span.MINUTE, self.requests_per_minute),
+            (Measure.TOKENS, Span.MINUTE, self.tokens_per_minute),
+        )
+        owner = "project" if isinstance(self, Project) else "key"
+        return tuple(Limit(owner, self.pk, measure, span, most) for measure, span, most in ceilings if most is not None)
+
+
+LIMIT_FIELDS = ("budget_usd", "budget_period", "requests_per_minute", "tokens_per_minute")
+
+
+class Project(Limited):
     slug = models.SlugField(max_length=64, unique=True, help_text="The project's name in the API. It cannot change.")
     name = models.CharField(max_length=200, blank=True)
     allow_provider_state = models.BooleanField(
@@ -71,15 +109,30 @@ class Credential(models.Model):
         self.save(update_fields=["revoked_at"])
 
 
-class ProxyKey(Credential):
+class ProxyKey(Credential, Limited):
     """Revoked rather than deleted, because rows name it."""
 
     secret_prefix = KEY_PREFIX
 
     project = models.ForeignKey(Project, models.PROTECT, related_name="keys")
+    expires_at = models.DateTimeField(null=True, blank=True)
+    allowed_models = ArrayField(
+        models.CharField(max_length=200),
+        default=list,
+        blank=True,
+        help_text="Patterns like gpt-4o*. With none, any model.",
+    )
+    previous_digest = models.CharField(max_length=64, blank=True, editable=False)
+    previous_expires_at = models.DateTimeField(null=True, editable=False)
 
     class Meta:
         ordering = ["-id"]
+
+    def rotate(self, grace_seconds: int) -> str:
+        """A new secret for the same key, with its entries, rows and limits. The old one works a while longer."""
+        self.previous_digest = self.digest
+        self.previous_expires_at = timezone.now() + timedelta(seconds=grace_seconds)
+        return self.issue()
 
 
 class IssuedId(models.Model):

@@ -1,11 +1,12 @@
 from evidence_app.models.accounts import Repricing, Statement
 from evidence_app.models.calibration import Flag, Label, Licence, Pair, Window
-from evidence_app.models.ledger import BandEdge, CostState, Rollup, Row, StoredTariff
+from evidence_app.models.ledger import BandEdge, CostState, Gap, Rollup, Row, StoredTariff
 
 __all__ = [
     "BandEdge",
     "CostState",
     "Flag",
+    "Gap",
     "Label",
     "Licence",
     "Pair",

@@ -92,6 +92,7 @@ class Row(models.Model):
     cost_usd = DollarField(null=True)
     discount_usd = DollarField(null=True)
     reported_usd = DollarField(null=True)
+    held_usd = DollarField(null=True)
 
     source_request = models.UUIDField(null=True)
     source_tariff_id = models.UUIDField(null=True)
@@ -183,6 +184,7 @@ class Rollup(models.Model):
     cost_usd = DollarField()
     discount_usd = DollarField()
     embed_usd = DollarField()
+    held_usd = DollarField(db_default=0)
     avoided_ms = models.BigIntegerField()
 
     class Meta:
@@ -202,3 +204,16 @@ class Rollup(models.Model):
 
     def __str__(self) -> str:
         return f"{self.level} {self.grain} {self.start}"
+
+
+class Gap(models.Model):
+    """Rows that are known to be absent."""
+
+    source = models.TextField(primary_key=True)
+    start = models.DateTimeField()
+    end = models.DateTimeField()
+    rows = models.IntegerField()
+    cause = models.TextField()
+
+    def __str__(self) -> str:
+        return f"{self.rows} rows from {self.start}"

@@ -11,6 +11,7 @@ from django.utils import timezone
 from evidence_app import sums
 from evidence_app.calibration.report import licences_json
 from evidence_app.figures import Change, Figure
+from evidence_app.gaps import gaps_in
 from evidence_app.models import Statement
 from evidence_app.periods import Grain
 from evidence_app.selection import Selection
@@ -84,6 +85,7 @@ def _document(statement: Statement, selection: Selection, zone: tzinfo) -> dict[
         "licences": licences_json({group.licence_id for group in groups}),
         "note": NOTE,
         "figures": figures,
+        "gaps": gaps_in(selection),
         "unpriced_models": unpriced_models(selection),
         "restates": statement.restates and _differences(statement.restates, read_exact_json(write_json(figures))),
         "lines": detail.as_json(),

@@ -94,6 +94,7 @@ def _card(name: str, entry: Entry) -> Card | None:
         usd_per_call=fees,
         multipliers={key: _number(key, specific[key]) for key in ("fast", "us") if key in specific},
         periods=_periods(entry),
+        max_input_tokens=_count(entry.get("max_input_tokens")),
         max_output_tokens=_count(entry.get("max_output_tokens")),
         prompt_cache_min_tokens=_count(entry.get("prompt_cache_min_tokens")),
     )

@@ -130,5 +130,5 @@ def test_steps_cover_a_period_once_across_clock_changes(start, grain, zone):
 def test_figures_take_the_same_few_queries_whatever_the_rows(django_assert_max_num_queries):
     key = new_key()
     record(*(outcome(key, status, usage(f"model-{number}")) for number in range(30) for status in REQUEST_STATUSES))
-    with django_assert_max_num_queries(7):
+    with django_assert_max_num_queries(8):
         assert totals_for(Selection()).requests == 120

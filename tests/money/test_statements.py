@@ -42,7 +42,9 @@ def verify(tmp_path, content):
 
 def test_a_statement_holds_the_periods_figures_and_verifies_with_no_server(api, closed, tmp_path):
     statement, figures = exact(closed), exact(api.get(f"{API}/cache/stats?from=2026-12&to=2026-12"))
-    assert statement["figures"] | {name: figures[name] for name in ("period", "sharing_across_users")} == figures
+    assert (
+        statement["figures"] | {name: figures[name] for name in ("period", "gaps", "sharing_across_users")} == figures
+    )
     assert all(statement["lines"][section] for section in SECTIONS if section != "savings.excluded_flagged")
     assert [model["model"] for model in statement["unpriced_models"]] == ["=unlisted"]
     for content in (closed.content, json.dumps(closed.json(), sort_keys=True).encode()):

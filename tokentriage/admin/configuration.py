@@ -3,11 +3,13 @@
 from typing import Any
 
 from django import forms
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.db.models import QuerySet
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
 
 from cache_app.models import Project, ProxyKey, Rule, Upstream
+from cache_app.models.access import LIMIT_FIELDS
+from tokentriage import audit
 from tokentriage.access import EVERYONE, granted
 from tokentriage.admin.base import CredentialAdmin, ProjectFilter, RoleAdmin
 
@@ -19,6 +21,7 @@ class ProjectAdmin(RoleAdmin):
     project_field = "id"
     list_display = ["slug", "name", "allow_provider_state", "created_at"]
     search_fields = ["slug", "name"]
+    fields = ["slug", "name", "allow_provider_state", *LIMIT_FIELDS]
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
         return ["slug"] if obj else []
@@ -27,8 +30,22 @@ class ProjectAdmin(RoleAdmin):
 @admin.register(ProxyKey)
 class ProxyKeyAdmin(CredentialAdmin):
     readers = EVERYONE
-    list_display = ["name", "id", "project", "prefix", "created_at", "revoked_at"]
+    list_display = ["name", "id", "project", "prefix", "created_at", "expires_at", "revoked_at"]
     list_filter = [("project", ProjectFilter)]
+    actions = ["revoke", "rotate"]
+
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        facts = ("prefix", "created_at", "revoked_at") if obj else ()
+        return ["name", "project", "allowed_models", "expires_at", *LIMIT_FIELDS, *facts]
+
+    @admin.action(description="Rotate the selected key (the old secret works for an hour)", permissions=["change"])
+    def rotate(self, request: Any, selected: QuerySet[ProxyKey]) -> HttpResponse | None:
+        if len(selected) != 1 or (key := selected[0]).revoked_at:
+            self.message_user(request, "Select one key that is not revoked.", messages.ERROR)
+            return None
+        request.new_secret = key.rotate(grace_seconds=3600)
+        audit.record(granted(request).name, "rotated", key, key.project_id)
+        return self.response_add(request, key)
 
 
 class UpstreamForm(forms.ModelForm):

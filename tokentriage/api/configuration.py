@@ -8,12 +8,17 @@ from django.db import transaction
 from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import serializers, viewsets
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
 
 from cache_app.models import Project, ProxyKey, Rule, Upstream
+from evidence_app.figures import Figure
 from tokentriage import audit
 from tokentriage.access import ADMINS, EVERYONE, granted
 from tokentriage.api.failures import Conflict
 from tokentriage.api.formats import Strict
+from tokentriage.budgets import BUDGET_BASIS
 from tokentriage.filters import MAX_ID
 from tokentriage.rule_changes import check_covered
 
@@ -80,12 +85,38 @@ class ConfigurationViewSet(viewsets.ModelViewSet):
         instance.delete()
 
 
-class ProjectSerializer(ModelInput):
+class BudgetSerializer(Strict):
+    usd = serializers.DecimalField(
+        max_digits=None, decimal_places=9, min_value=0, max_value=9_000_000, coerce_to_string=False
+    )
+    period = serializers.ChoiceField(["day", "month"], default="month")
+    basis = serializers.CharField(read_only=True)
+
+    def to_representation(self, owner: Any) -> Any:
+        if owner.budget_usd is None:
+            return None
+        return Figure(usd=owner.budget_usd, basis=BUDGET_BASIS).as_json() | {"period": owner.budget_period or "month"}
+
+    def run_validation(self, data: Any = serializers.empty) -> Any:
+        if data is None:
+            return {"budget_usd": None}
+        given = super().run_validation(data)
+        return {f"budget_{name}": value for name, value in given.items()}
+
+
+class LimitedInput(ModelInput):
+    budget = BudgetSerializer(source="*", required=False, allow_null=True)
+
+
+_LIMITS = ("budget", "requests_per_minute", "tokens_per_minute")
+
+
+class ProjectSerializer(LimitedInput):
     fixed_fields = ("slug",)
 
     class Meta:
         model = Project
-        fields = ["id", "slug", "name", "allow_provider_state", "created_at"]
+        fields = ["id", "slug", "name", "allow_provider_state", *_LIMITS, "created_at"]
 
 
 class Projects(ConfigurationViewSet):
@@ -99,14 +130,24 @@ class Projects(ConfigurationViewSet):
         return granted(self.request).projects()
 
 
-class KeySerializer(ModelInput):
+class KeySerializer(LimitedInput):
     fixed_fields = ("project",)
 
     project = ProjectField()
 
     class Meta:
         model = ProxyKey
-        fields = ["id", "project", "name", "prefix", "created_at", "revoked_at"]
+        fields = [
+            "id",
+            "project",
+            "name",
+            "prefix",
+            "allowed_models",
+            *_LIMITS,
+            "expires_at",
+            "created_at",
+            "revoked_at",
+        ]
 
 
 class NewKeySerializer(KeySerializer):
@@ -120,6 +161,12 @@ class NewKeySerializer(KeySerializer):
         return self.draft
 
 
+class Rotation(Strict):
+    grace_seconds = serializers.IntegerField(
+        default=0, min_value=0, max_value=30 * 86400, help_text="How long the old secret goes on working."
+    )
+
+
 class Keys(ConfigurationViewSet):
     queryset = ProxyKey.objects.none()
 
@@ -130,6 +177,17 @@ class Keys(ConfigurationViewSet):
 
     def get_serializer_class(self) -> type[KeySerializer]:
         return NewKeySerializer if self.action == "create" else KeySerializer
+
+    @extend_schema(request=Rotation, responses=NewKeySerializer)
+    @action(detail=True, methods=["post"])
+    def rotate(self, request: Request, pk: str) -> Response:
+        """Gives the key a new secret. Its entries, rows and limits stay."""
+        key: Any = self.get_object()
+        if key.revoked_at:
+            raise Conflict("A revoked key cannot be rotated. Create a new one.")
+        key.key = key.rotate(Rotation.parse(request.data)["grace_seconds"])
+        audit.record(granted(request).name, "rotated", key, key.project_id)
+        return Response(NewKeySerializer(key).data)
 
     @extend_schema(description="Revokes the key. It stays in the list, because rows name it.")
     def destroy(self, *args: Any, **kwargs: Any) -> Any:

@@ -4,6 +4,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 from django.utils import timezone
+from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema, extend_schema_view, inline_serializer
 from rest_framework import serializers, viewsets
 from rest_framework.request import Request
@@ -11,6 +12,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from cache_app.models import StoredEntry
+from evidence_app.models import Row
 from tokentriage import purging
 from tokentriage.access import granted
 from tokentriage.api.configuration import KeyField, ProjectField
@@ -75,3 +77,27 @@ class PurgeView(APIView):
     def post(self, request: Request) -> Response:
         asked = PurgeRequest.parse(request.data, request=request)
         return Response({"purged": purging.purge_as_asked(asked, granted(request))})
+
+
+class ErasureRequest(Strict):
+    project = ProjectField(required=False)
+    namespace = serializers.CharField(required=False, max_length=256)
+    end_user = serializers.CharField(required=False, max_length=512)
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if ("namespace" in attrs) == ("end_user" in attrs):
+            raise serializers.ValidationError("Name either a namespace or an end_user.")
+        return attrs
+
+
+class EraseView(APIView):
+    """Purges a namespace or an end user, and takes the namespace off its rows. Figures do not move."""
+
+    @extend_schema(request=ErasureRequest, responses=OpenApiTypes.OBJECT)
+    def post(self, request: Request) -> Response:
+        asked, access = ErasureRequest.parse(request.data, request=request), granted(request)
+        purged, rows = purging.purge_as_asked(asked, access), 0
+        if "namespace" in asked:
+            named = access.limit(Row.objects.filter(namespace=asked["namespace"]))
+            rows = (named.filter(project=asked["project"]) if "project" in asked else named).update(namespace="")
+        return Response({"purged": purged, "rows_changed": rows})

@@ -12,6 +12,7 @@ from rest_framework.views import APIView
 
 from cache_app.models import Project
 from evidence_app.breakdown import OWNERS, TooManyStepsError, breakdown
+from evidence_app.gaps import gaps_in
 from evidence_app.models import Row
 from evidence_app.periods import BEGINNING, END, Grain
 from evidence_app.presentation import row_json
@@ -20,6 +21,7 @@ from evidence_app.selection import Selection
 from evidence_app.totals import totals_for
 from evidence_app.verdicts import verdicts
 from tokentriage.access import EVERYONE, SEE_DOLLARS, granted
+from tokentriage.budgets import budget_states
 from tokentriage.filters import Filters, RowFilters
 
 
@@ -64,7 +66,9 @@ class Stats(APIView):
     @extend_schema(parameters=[Filters], responses=OpenApiTypes.OBJECT)
     def get(self, request: Request) -> Response:
         selection = Filters.read(request.query_params, granted(request)).selection
-        return Response({"period": period_json(selection)} | totals_for(selection).as_json())
+        return Response(
+            {"period": period_json(selection)} | totals_for(selection).as_json() | {"gaps": gaps_in(selection)}
+        )
 
 
 class _BreakdownFilters(Filters):
@@ -103,3 +107,13 @@ class Evidence(APIView):
     def get(self, request: Request) -> Response:
         selection = Filters.read(request.query_params, granted(request)).selection
         return Response({"results": list(verdicts(selection)), "next": None})
+
+
+class Budgets(APIView):
+    """Where each key's and project's budget stands."""
+
+    readers = SEE_DOLLARS
+
+    @extend_schema(responses=OpenApiTypes.OBJECT)
+    def get(self, request: Request) -> Response:
+        return Response({"results": budget_states(granted(request).project_ids), "next": None})

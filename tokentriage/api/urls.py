@@ -24,6 +24,8 @@ urlpatterns = [
     *router.urls,
     path("cache/stats", ledger.Stats.as_view()),
     path("cache/breakdown", ledger.Breakdown.as_view()),
+    path("cache/erase", entries.EraseView.as_view()),
+    path("budgets", ledger.Budgets.as_view()),
     path("cache/recalibrate", review.Recalibrate.as_view()),
     path("cache/windows/<int:pk>", review.WindowView.as_view()),
     path("review/next", review.NextPair.as_view()),

@@ -23,6 +23,11 @@ from tokentriage.runtime.supervisor import Child, Supervisor
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _START_SECONDS = 120
 _SINGLE_THREADED = {"OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+_CELERY = ("celery", "--app=tokentriage.celery", "--quiet")
+CELERY = {
+    "worker": (*_CELERY, "worker", "--pool=threads", "--concurrency=4", "--without-gossip", "--without-mingle"),
+    "beat": (*_CELERY, "beat"),
+}
 _PROCESSES = "tokentriage.processes"
 
 
@@ -60,7 +65,7 @@ def run(host: str, port: int, workers: int, *, with_celery: bool) -> None:
         supervisor.start(_python(folder, "The page server", _PROCESSES, "pages", str(port)))
         if environment.embedder != "off":
             supervisor.start(_python(folder, "The matcher", _PROCESSES, "matcher", str(port)), with_previous=True)
-        web = [_web_worker(folder, number, port_socket) for number in range(1, workers + 1)]
+        web = [_web_worker(folder, number, workers, port_socket) for number in range(1, workers + 1)]
         supervisor.start(*web)
         running.callback(port_socket.close)  # First, so that new callers are refused rather than left waiting.
         _await_ready(port_socket, web)
@@ -72,6 +77,17 @@ def run(host: str, port: int, workers: int, *, with_celery: bool) -> None:
         while True:
             time.sleep(0.1)
             supervisor.restart_the_dead()
+
+
+def become_celery(name: str) -> None:
+    environment = Environment.read()
+    if not (environment.database_url and environment.redis_url):
+        raise SetUpError(
+            f"Set TOKENTRIAGE_DATABASE_URL and TOKENTRIAGE_REDIS_URL. Without them, 'serve' runs the {name}."
+        )
+    with database():
+        pass
+    os.execve(sys.executable, [sys.executable, "-m", *CELERY[name]], _SINGLE_THREADED | os.environ)
 
 
 def _stop(number: int, frame: FrameType | None) -> None:
@@ -118,26 +134,14 @@ def _python(
     return Child(name, [sys.executable, "-m", module, *arguments], options, stop_seconds=stop_seconds)
 
 
-def _web_worker(folder: DataFolder, number: int, port_socket: socket.socket) -> Child:
+def _web_worker(folder: DataFolder, number: int, workers: int, port_socket: socket.socket) -> Child:
     fd, stop_seconds = port_socket.fileno(), folder.environment.shutdown_seconds + 10
-    arguments = ("web", str(fd))
+    arguments = ("web", str(fd), str(workers))
     return _python(folder, f"Web worker {number}", _PROCESSES, *arguments, stop_seconds=stop_seconds, fd=fd)
 
 
 def _celery(folder: DataFolder) -> list[Child]:
-    application = ("celery", "--app=tokentriage.celery", "--quiet")
-    worker = (
-        "worker",
-        "--pool=threads",
-        "--concurrency=2",
-        "--without-gossip",
-        "--without-mingle",
-        "--without-heartbeat",
-    )
-    return [
-        _python(folder, "Celery's worker", *application, *worker, stop_seconds=5),
-        _python(folder, "Celery's beat", *application, "beat", stop_seconds=5),
-    ]
+    return [_python(folder, f"Celery's {name}", *arguments, stop_seconds=5) for name, arguments in CELERY.items()]
 
 
 def _await_ready(port_socket: socket.socket, web: list[Child]) -> None:

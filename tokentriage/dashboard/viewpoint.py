@@ -10,6 +10,7 @@ from django.http import HttpRequest
 from django.utils import timezone
 
 from cache_app.models import ProxyKey
+from evidence_app.gaps import gaps_in
 from evidence_app.periods import BEGINNING, END, Grain
 from evidence_app.selection import Selection
 from tokentriage.access import Access
@@ -97,6 +98,10 @@ class Viewpoint:
         first, last = self.first_day, self.last_day or self.today
         period = "All time" if not first else _day(last) if first == last else f"{_day(first)} to {_day(last)}"
         return ", ".join([f"{period} ({self.zone})", *(f"{name} {shown}" for name, _, shown, _ in self.chips)])
+
+    @cached_property
+    def gaps(self) -> list[dict[str, Any]]:
+        return gaps_in(self.selection)
 
     @property
     def previous(self) -> Selection | None:

@@ -84,7 +84,19 @@ async def refresh(worker: Worker) -> None:
 
 
 def _presented_key(headers: dict[bytes, bytes]) -> bytes:
-    bearer = headers.get(b"authorization", b"")
-    if bearer[:7].lower() == b"bearer " and (key := bearer[7:].lstrip()).startswith(_KEY_PREFIX):
-        return key
-    return headers.get(b"x-api-key", b"")
+    if b"x-tt-key" in headers:
+        return headers[b"x-tt-key"]
+    return bearer if (bearer := _bearer(headers)).startswith(_KEY_PREFIX) else headers.get(b"x-api-key", b"")
+
+
+def own_credential(headers: dict[bytes, bytes]) -> str:
+    """A caller whose proxy key is in X-TT-Key may put its own provider key in the usual place."""
+    if b"x-tt-key" not in headers:
+        return ""
+    given = (_bearer(headers), headers.get(b"x-api-key", b""))
+    return next((key.decode("latin-1") for key in given if key and not key.startswith(_KEY_PREFIX)), "")
+
+
+def _bearer(headers: dict[bytes, bytes]) -> bytes:
+    value = headers.get(b"authorization", b"")
+    return value[7:].lstrip() if value[:7].lower() == b"bearer " else b""

@@ -1,6 +1,7 @@
 """Keeps a worker's copy of the keys, rules, upstreams, purges and prices fresh."""
 
 import asyncio
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from django.db import connection
@@ -10,6 +11,7 @@ from cache_app.directory import Directory
 from cache_app.exact.tombstones import Tombstones
 from cache_app.keyspace import Keyspace
 from cache_app.semantic.terms import Gate
+from evidence_app.budgets import recorded_use
 from evidence_app.calibration.gates import gates_in_force
 from pricing_app import snapshots
 from pricing_app.cards import PriceList
@@ -38,6 +40,8 @@ class LiveConfig(Batcher[None, None]):
     def __init__(self) -> None:
         self.tombstones = Tombstones()
         self.loaded = asyncio.Event()
+        self.recorded_use: dict[str, int] = {}
+        self._next_use_reading = 0.0
         self._version: int | None = None
         self._thread = ThreadPoolExecutor(1, "configuration")
         super().__init__()
@@ -67,5 +71,11 @@ class LiveConfig(Batcher[None, None]):
             self.tombstones.refresh()
         if version != self._version:
             self.keys = Keyspace.load()
-            self.directory, self.gates = Directory.load(), gates_in_force()
-            self._version = version
+            directory = Directory.load()
+            # Read first, so that no budget is in force before it is known what has been spent of it.
+            self.recorded_use = recorded_use(directory.limits, time.time())
+            self.directory, self.gates = directory, gates_in_force()
+            self._version, self._next_use_reading = version, time.time() + 1
+        if self.directory.limits and (now := time.time()) >= self._next_use_reading:
+            self.recorded_use = recorded_use(self.directory.limits, now)
+            self._next_use_reading = now + max(1, 50 * (time.time() - now))

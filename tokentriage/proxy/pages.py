@@ -63,7 +63,11 @@ class PageRelay:
             for name, value in scope["headers"]
             if name not in (*_HOP_HEADERS, b"content-length", b"x-tt-peer")
         ]
-        headers.append(("x-tt-peer", scope["client"][0] if scope["client"] else ""))
+        # Behind a reverse proxy, the last address is the one that it added itself.
+        forwarded = settings.ENVIRONMENT.public_url and client.headers.get(b"x-forwarded-for", b"").rpartition(b",")[2]
+        headers.append(
+            ("x-tt-peer", forwarded.strip().decode("latin-1") if forwarded else (scope["client"] or [""])[0])
+        )
         url = URL(f"http://pages{target.decode('latin-1')}", encoded=True)
         for _ in range(_START_TRIES):
             try:

@@ -1,6 +1,7 @@
 """The whole story of an authenticated request: read, choose a rule, look up, replay or forward, leave one row."""
 
 import logging
+from dataclasses import replace
 
 from cache_app.exact.entry import Entry
 from cache_app.exact.tier import Lookup
@@ -12,7 +13,7 @@ from cache_app.providers.needs import Needs
 from cache_app.providers.upstream import Target
 from evidence_app.ids import as_text
 from evidence_app.outcome import Kind, Status, UsageSource
-from tokentriage.proxy import gate, semantic, settlement
+from tokentriage.proxy import allowance, gate, semantic, settlement
 from tokentriage.proxy.client import client_left
 from tokentriage.proxy.controls import read_controls
 from tokentriage.proxy.headers import error_headers, saving_headers
@@ -28,37 +29,47 @@ async def run(visit: Visit) -> None:
     except ProxyError as error:
         await _refuse(visit, error)
     except Exception:
-        logger.exception("Request %s failed", as_text(visit.outcome.id))
+        logger.exception("A request failed", extra={"request_id": as_text(visit.outcome.id)})
         await _refuse(visit, ProxyError(500, "internal_error", "TokenTriage failed; its log says why.", retry=True))
     finally:
         if not visit.is_recorded:  # Cancelled at the deadline of a shutdown.
             visit.outcome.error = "shut_down"
             visit.record()
+        if visit.reservation:
+            allowance.settle(visit, visit.reservation)
         if visit.lookup:
             visit.worker.exact.release(visit.lookup)
 
 
 async def _answer(visit: Visit) -> None:
-    worker, outcome = visit.worker, visit.outcome
+    worker, outcome, caller = visit.worker, visit.outcome, visit.caller
     await _read(visit)
     visit.target = worker.config.directory.targets.get(visit.route.upstream) or await _new_target(visit)
-    if visit.target.problem:
+    if visit.target.problem and not visit.own_credential:
         raise ProxyError(503, "upstream_not_configured", visit.target.problem)
+    if caller.limits or caller.allowed_models:
+        await allowance.admit_request(visit)
 
     needs = visit.dialect.needs(visit.request)
     if needs.handles or needs.state:
-        await worker.ownership.check(visit.caller, needs)
+        # With its own provider key, a caller reaches only its own account.
+        await worker.ownership.check(
+            replace(caller, allow_provider_state=True) if visit.own_credential else caller, needs
+        )
 
     outcome.reason = _reason_to_bypass(visit, needs)
     if not outcome.reason and (entry := await _consult_exact_tier(visit) or await semantic.consult(visit)):
         await _replay(visit, entry)
-    else:
-        await forward(visit)
+        return
+    if caller.limits and visit.dialect.reader:
+        await allowance.admit_call(visit, needs)
+    await forward(visit)
 
 
 async def _read(visit: Visit) -> None:
     outcome, caller = visit.outcome, visit.caller
     visit.controls = controls = read_controls(visit.client.headers)
+    visit.own_credential = gate.own_credential(visit.client.headers)
     outcome.namespace, outcome.tags = controls.namespace, controls.tags
     visit.body = await visit.client.read_body(visit.worker.max_body_bytes)
     visit.request = parse_request(visit.body) if visit.dialect.method == "POST" else {}
@@ -95,7 +106,7 @@ async def _consult_exact_tier(visit: Visit) -> Entry | None:
         project_id=outcome.project_id,
         key_id=outcome.key_id,
         namespace=controls.namespace,
-        upstream=visit.target.identity,
+        upstream=visit.target.identity + visit.own_credential,
         path=visit.dialect.path,
         query=visit.client.scope["query_string"],
         headers=visit.client.headers,

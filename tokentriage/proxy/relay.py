@@ -54,7 +54,9 @@ async def forward(visit: Visit) -> None:
 
 async def _open(visit: Visit) -> ClientResponse:
     target, dialect, client = visit.target, visit.dialect, visit.client
-    headers = upstream_headers(client.headers, visit.worker.via) | target.credential_header(target.credential)
+    headers = upstream_headers(client.headers, visit.worker.via) | target.credential_header(
+        visit.own_credential or target.credential
+    )
     body = dialect.asking_for_usage(visit.body, visit.request) if target.ask_stream_usage else visit.body
     url = target.url(dialect.path, client.scope["query_string"].decode("latin-1"))
     if dialect.reader:

@@ -8,7 +8,7 @@ from cache_app.ownership import Issued
 from cache_app.providers.dialect import Flaw, Reply
 from evidence_app.journal import Record, frame
 from evidence_app.outcome import Kind, Status, UsageSource
-from tokentriage.proxy import semantic
+from tokentriage.proxy import allowance, semantic
 from tokentriage.proxy.visit import Visit
 
 # Another try may well succeed after these, so a waiting request takes over. Otherwise each makes its own call.
@@ -31,6 +31,8 @@ async def settle(visit: Visit, reply: Reply, body: bytes, content_type: bytes) -
         outcome.usage_source, outcome.usage = UsageSource.PROVIDER, visit.prices.timed(reply.usage, visit.started_at)
     if visit.dialect.reader and (reply.flaw is Flaw.ERROR or (reply.flaw is Flaw.UNFINISHED and not reply.usage)):
         outcome.error = outcome.error or reply.flaw
+    if visit.reservation:  # Before the reply ends, so that the caller's next request finds the room.
+        allowance.settle(visit, visit.reservation)
     if lookup and lookup.leader:
         await visit.worker.exact.look(lookup)
         note_would_hit(visit, lookup)

@@ -1,17 +1,19 @@
 """One authenticated request on its way through the pipeline, and the row that it will leave."""
 
+import logging
 import time
 from typing import Any
 
 import msgspec
 
+from cache_app.counters import Reservation
 from cache_app.directory import Caller
 from cache_app.exact.entry import Entry
 from cache_app.exact.tier import Lookup
 from cache_app.policy import DEFAULTS
 from cache_app.providers.dialect import Json
 from cache_app.providers.upstream import Headers, Target
-from evidence_app.ids import new_id
+from evidence_app.ids import as_text, new_id
 from evidence_app.journal import Record, frame
 from evidence_app.outcome import Kind, Outcome, Status
 from tokentriage.matcher.protocol import Probe
@@ -21,6 +23,9 @@ from tokentriage.proxy.gate import Route
 from tokentriage.proxy.headers import cache_headers
 from tokentriage.proxy.worker import Worker
 
+logger = logging.getLogger(__name__)
+
+_LOGGED = ("project_id", "key_id", "endpoint", "upstream", "status", "http_status", "error", "duration_ms")
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -45,6 +50,8 @@ class Visit:
         self.end_users: tuple[str, ...] = ()
         self.probe: Probe | None = None
         """Set while the semantic tier has something left to do with the request."""
+        self.own_credential = ""
+        self.reservation: Reservation | None = None
         self.matched: Entry | None = None
         self.is_recorded = False
         self.outcome = Outcome(
@@ -101,4 +108,11 @@ class Visit:
         else:
             self.outcome.duration_ms = self.elapsed_ms()
             self.is_recorded = True
+            if self.outcome.error or self.worker.logs_every_request:
+                self._log()
         self.worker.journal.append(frame(Record.OUTCOME, _encode(self.outcome)) + other_frames)
+
+    def _log(self) -> None:
+        outcome = self.outcome
+        fields = {name: getattr(outcome, name) for name in _LOGGED} | {"request_id": as_text(outcome.id)}
+        logger.log(logging.WARNING if outcome.error else logging.INFO, "request", extra=fields)

@@ -8,6 +8,7 @@ from functools import partial
 
 from django.conf import settings
 
+from cache_app.counters import Counters
 from cache_app.exact.tier import ExactTier
 from cache_app.ownership import Ownership
 from cache_app.pipes import PostgresPipe, RedisPipe
@@ -15,6 +16,7 @@ from cache_app.providers.upstream import UpstreamClient
 from evidence_app.journal import Journal
 from tokentriage.matcher.link import MatcherLink
 from tokentriage.proxy.live import LiveConfig
+from tokentriage.proxy.presence import Presence
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -27,14 +29,16 @@ class Worker:
     exact: ExactTier
     ownership: Ownership
     matcher: MatcherLink
+    counters: Counters
     via: str
     """Sent upstream, so that a request that comes back to this installation is recognised."""
+    logs_every_request: bool
     max_body_bytes: int
     max_entry_bytes: int
 
 
 @asynccontextmanager
-async def running_worker(port: int) -> AsyncIterator[Worker]:
+async def running_worker(port: int, local_workers: int = 1) -> AsyncIterator[Worker]:
     environment = settings.ENVIRONMENT
     async with AsyncExitStack() as stack:
         journal = Journal(settings.DATA_FOLDER.journal)
@@ -47,8 +51,10 @@ async def running_worker(port: int) -> AsyncIterator[Worker]:
         await asyncio.wait([asyncio.create_task(pipe.started()) for pipe in (config, redis, postgres)], timeout=1)
         exact = ExactTier(redis, postgres, config.keys, config.tombstones, partial(config.ask, None))
         matcher = MatcherLink(settings.DATA_FOLDER.socket("matcher", port), settings.EMBEDDER)
-        for chore in (journal.keep_sealing(), config.keep_polling(), exact.renew_leases(), matcher.keep_connected()):
-            stack.callback(asyncio.create_task(chore).cancel)
+        presence = Presence(redis, config.keys, journal, local_workers)
+        chores = (journal.keep_sealing, config.keep_polling, exact.renew_leases, matcher.keep_connected)
+        for chore in (*chores, presence.keep_beating):
+            stack.callback(asyncio.create_task(chore()).cancel)
         yield Worker(
             config=config,
             redis=redis,
@@ -58,6 +64,10 @@ async def running_worker(port: int) -> AsyncIterator[Worker]:
             exact=exact,
             ownership=Ownership(redis, postgres, config.keys),
             matcher=matcher,
+            counters=Counters(
+                redis, config.keys, lambda name: config.recorded_use.get(name, 0), lambda: presence.workers
+            ),
+            logs_every_request=environment.log_requests == "all",
             via=f"1.1 tokentriage-{config.keys.installation}",
             max_body_bytes=int(environment.max_body_mb * 2**20),
             max_entry_bytes=int(environment.max_entry_mb * 2**20),

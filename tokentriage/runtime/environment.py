@@ -33,6 +33,10 @@ def _url(*schemes: str) -> Callable[[str], str]:
     return _checked(problem)
 
 
+def _one_of(*choices: str) -> Callable[[str], str]:
+    return _checked(lambda text: "" if text in choices else f"It must be {' or '.join(choices)}.")
+
+
 def _positive(text: str) -> float:
     if not text.replace(".", "", 1).isdecimal() or not 0 < float(text) < math.inf:
         raise ValueError("It must be a number above zero.")
@@ -126,6 +130,15 @@ class Environment:
         "", "A price list to import on a schedule. Unset, nothing is fetched.", _url("https", "http")
     )
     price_refresh_hours: float = _variable(24, "How often that list is fetched.", _positive)
+    max_cache_mb: float = _variable(4096, "Beyond this, the entries that would expire soonest are evicted.", _positive)
+    row_days: float = _variable(400, "How long rows are kept. Totals and statements are kept for good.", _positive)
+    text_days: float = _variable(30, "How long review pairs and samples keep their text.", _positive)
+    webhook_url: str = _variable("", "Where alerts are posted. Unset, there are none.", _url("https", "http"))
+    webhook_secret: str = _variable("", "Signs each alert, as `X-TT-Signature: sha256=HMAC` of its body.")
+    log_format: str = _variable("text", "`text` or `json`.", _one_of("text", "json"))
+    log_requests: str = _variable(
+        "errors", "Which requests get a log line: `errors` or `all`.", _one_of("errors", "all")
+    )
     public_url: str = _variable(
         "",
         "The address that people use, such as `https://llm.example.com`, when a reverse proxy is in front.",

@@ -1,0 +1,45 @@
+"""Budgets and rate limits, as a worker holds them. Each is a counter with a ceiling, over a fixed stretch of time."""
+
+import time
+from dataclasses import dataclass
+from decimal import ROUND_CEILING, Decimal
+from enum import StrEnum
+
+_NANO = Decimal(10**9)
+
+
+class Measure(StrEnum):
+    NANODOLLARS = "budget"
+    REQUESTS = "requests"
+    TOKENS = "tokens"
+
+
+class Span(StrEnum):
+    MINUTE = "minute"
+    DAY = "day"
+    MONTH = "month"
+
+    def label(self, now: float) -> str:
+        """The same throughout one UTC minute, day or month."""
+        return time.strftime({"minute": "%Y%m%d%H%M", "day": "%Y%m%d", "month": "%Y%m"}[self], time.gmtime(now))
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    owner: str
+    """'key' or 'project'."""
+    owner_id: int
+    measure: Measure
+    span: Span
+    ceiling: int
+
+    def counter(self, now: float) -> str:
+        return f"{self.owner}:{self.owner_id}:{self.measure}:{self.span.label(now)}"
+
+
+def nanodollars(usd: Decimal) -> int:
+    return int((usd * _NANO).to_integral_value(ROUND_CEILING))
+
+
+def dollars(count: int) -> Decimal:
+    return count / _NANO

@@ -1,0 +1,32 @@
+"""Stretches of time for which rows are known to be absent from the ledger."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from cache_app.keyspace import Keyspace, blocking_redis
+from evidence_app.models import Gap
+from evidence_app.selection import Selection
+
+_CAUSE = "the disk was full, and the rows are still in a worker's memory or were lost with it"
+
+
+def collect() -> None:
+    """A worker that cannot write to disk says so in Redis. It reports zero once the rows are written."""
+    name, redis = Keyspace.load().gaps, blocking_redis()
+    reports: Any = redis.hgetall(name)
+    for worker, report in reports.items():
+        rows, since, until = map(float, report.split())
+        if rows:
+            start, end = (datetime.fromtimestamp(moment, UTC) for moment in (since, until))
+            Gap.objects.update_or_create(
+                source=worker.decode(), defaults={"start": start, "end": end, "rows": rows, "cause": _CAUSE}
+            )
+        else:
+            Gap.objects.filter(source=worker.decode()).delete()
+            redis.hdel(name, worker)
+
+
+def gaps_in(selection: Selection) -> list[dict[str, Any]]:
+    """Whose rows they were is not known, so every selection over that time shows them."""
+    gaps: Any = Gap.objects.filter(start__lt=selection.end, end__gte=selection.start)
+    return list(gaps.values("start", "end", "rows", "cause"))

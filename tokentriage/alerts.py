@@ -1,0 +1,99 @@
+"""Posts to a webhook when a budget runs low, a licence ends or a model has no price. Each is sent once."""
+
+import hashlib
+import hmac
+import logging
+import time
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+import httpx
+from django.utils import timezone
+
+from cache_app.limits import Span
+from evidence_app.models import Licence
+from evidence_app.periods import Grain
+from evidence_app.selection import Selection
+from evidence_app.unpriced import unpriced_models
+from pricing_app.money import write_json
+from tokentriage.budgets import budget_states
+from tokentriage.models import Alert
+from tokentriage.proxy.allowance import BUDGET_SPENT
+
+logger = logging.getLogger(__name__)
+
+_WARNING_SHARE = 0.8
+_GIVE_UP = timedelta(days=1)
+
+Event = tuple[str, dict[str, Any]]
+
+
+def raise_and_send(url: str, secret: str) -> None:
+    found = dict([*_budgets(), *_licences(), *_unpriced()])
+    known = set(Alert.objects.filter(name__in=found).values_list("name", flat=True))
+    Alert.objects.bulk_create(
+        (
+            Alert(name=name, payload=write_json({"id": name, **event}))
+            for name, event in found.items()
+            if name not in known
+        ),
+        ignore_conflicts=True,
+    )
+    with httpx.Client(timeout=10) as client:
+        for alert in Alert.objects.filter(sent_at=None, raised_at__gt=timezone.now() - _GIVE_UP).order_by("raised_at"):
+            if not _send(client, url, secret, bytes(alert.payload)):
+                return
+            Alert.objects.filter(pk=alert.pk).update(sent_at=timezone.now())
+
+
+def _send(client: httpx.Client, url: str, secret: str, payload: bytes) -> bool:
+    headers = {"content-type": "application/json"}
+    if secret:
+        headers["x-tt-signature"] = f"sha256={hmac.new(secret.encode(), payload, hashlib.sha256).hexdigest()}"
+    try:
+        problem = (
+            "" if (response := client.post(url, content=payload, headers=headers)).is_success else response.status_code
+        )
+    except httpx.HTTPError as error:
+        problem = type(error).__name__
+    if problem:
+        logger.warning("An alert was not delivered (%s), and will be sent again", problem)
+    return not problem
+
+
+def _budgets() -> Iterator[Event]:
+    # A budget refuses calls before it is wholly spent, because it reserves for the worst case.
+    recent = Selection(start=timezone.now() - timedelta(minutes=1)).rows().filter(error__endswith=BUDGET_SPENT)
+    refusals = recent.order_by().values_list("error", "key_id", "project_id").distinct()
+    refusing = {
+        ("key", key_id) if error.startswith("key") else ("project", project_id)
+        for error, key_id, project_id in refusals
+    }
+    for state in budget_states():
+        is_spent = state["used_share"] >= 1 or (state["owner"], state["id"]) in refusing
+        if is_spent or state["used_share"] >= _WARNING_SHARE:
+            event = "budget.spent" if is_spent else "budget.warning"
+            owner, period = state["owner"], state["period"]
+            text = f"The {owner} '{state['name']}' has used {state['used_share']:.0%} of its budget for the {period}."
+            ceiling = bytes(state["budget"]["usd"]).decode()
+            name = f"{event}:{owner}:{state['id']}:{Span(period).label(time.time())}:{ceiling}"
+            yield name, {"event": event, "text": text + " Calls are being refused." * is_spent, **state}
+
+
+def _licences() -> Iterator[Event]:
+    ended = Licence.objects.filter(ended_at__gt=timezone.now() - _GIVE_UP).exclude(ending=Licence.Ending.REPLACED)
+    for number, ending, rule_id, slug in ended.values_list("id", "ending", "window__rule_id", "window__project__slug"):
+        text = f"The licence of rule {rule_id} in '{slug}' has ended. {Licence.Ending(ending).label}"
+        yield (
+            f"licence.revoked:{number}",
+            {"event": "licence.revoked", "text": text, "rule": rule_id, "project": slug, "reason": ending},
+        )
+
+
+def _unpriced() -> Iterator[Event]:
+    for model in unpriced_models(Selection(start=Grain.HOUR.floor(timezone.now() - timedelta(hours=1)))):
+        if model["reasons"]:
+            name = f"{model['provider']}/{model['model']}"
+            text = f"Calls to {name} have no price, and are left out of every figure."
+            yield f"model.unpriced:{name}", {"event": "model.unpriced", "text": text, **model}

@@ -1,0 +1,76 @@
+"""Prometheus metrics. They are read from the ledger, so they are the same whichever worker or instance is asked."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+from django.conf import settings
+from django.db.models import Count, Sum
+from django.http import HttpResponse
+from drf_spectacular.utils import extend_schema
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from rest_framework.request import Request
+
+from cache_app.models import Project, StoredEntry
+from evidence_app import journal, sums
+from evidence_app.breakdown import split
+from evidence_app.outcome import Status
+from evidence_app.selection import Selection
+from evidence_app.totals import Accountant
+from tokentriage.api.exports import Download
+
+_FIGURES = ("spend", "savings", "shadow_savings", "provider_discount", "metacost")
+
+
+class _Ledger(Collector):
+    def collect(self) -> Iterator[Metric]:
+        groups, slugs = sums.groups(Selection(), by=("project_id",)), Project.slugs()
+        accountant = Accountant(groups)
+        requests = CounterMetricFamily(
+            "tokentriage_requests", "Proxied requests.", labels=["project", "status", "kind"]
+        )
+        errors = CounterMetricFamily("tokentriage_errors", "Requests that ended in an error.", labels=["project"])
+        tokens = CounterMetricFamily("tokentriage_tokens", "Tokens paid for.", labels=["project", "direction"])
+        skipped = CounterMetricFamily(
+            "tokentriage_semantic_skipped", "Requests not matched.", labels=["project", "reason"]
+        )
+        unpriced = GaugeMetricFamily("tokentriage_unpriced_rows", "Calls left out of spend.", labels=["project"])
+        # A metric for each, and not one with a label, so that no sum() can add them.
+        dollars = {
+            name: GaugeMetricFamily(f"tokentriage_{name}_usd", f"The figure '{name}'.", labels=["project", "basis"])
+            for name in _FIGURES
+        }
+        for slug, own in split(groups, lambda group: slugs[group.owner[0]]).items():
+            totals, counts = accountant.totals(own), Counter[tuple[str, str]]()
+            for group in (group for group in own if group.status != Status.JUDGING):
+                counts[group.status, group.kind or ""] += group.requests
+            for labels, count in counts.items():
+                requests.add_metric([slug, *labels], count)
+            errors.add_metric([slug], totals.errors)
+            tokens.add_metric([slug, "input"], totals.spend.input_tokens)
+            tokens.add_metric([slug, "output"], totals.spend.output_tokens)
+            unpriced.add_metric([slug], totals.spend.unpriced_rows + totals.spend.rows_without_usage)
+            for reason, count in totals.semantic_skipped.items():
+                skipped.add_metric([slug, reason], count)
+            for name, gauge in dollars.items():
+                gauge.add_metric([slug, getattr(totals, name).basis], float(getattr(totals, name).usd))
+        yield from (requests, errors, tokens, skipped, unpriced, *dollars.values())
+
+        cache = StoredEntry.objects.aggregate(entries=Count("*"), size=Sum("size_bytes", default=0))
+        yield GaugeMetricFamily("tokentriage_cache_entries", "Stored replies.", cache["entries"])
+        yield GaugeMetricFamily("tokentriage_cache_bytes", "Their size.", cache["size"])
+        waiting = journal.oldest_start(settings.DATA_FOLDER.journal)
+        lag = time.time() - waiting if waiting else 0
+        yield GaugeMetricFamily(
+            "tokentriage_journal_lag_seconds", "The age of this instance's oldest unloaded row.", lag
+        )
+
+
+@extend_schema(exclude=True)
+class Metrics(Download):
+    shared = "all"
+
+    def get(self, request: Request) -> HttpResponse:
+        return HttpResponse(generate_latest(_Ledger()), content_type=CONTENT_TYPE_LATEST)

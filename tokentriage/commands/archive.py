@@ -1,0 +1,151 @@
+"""`backup` and `restore`: every table, as COPY text in a zip file, which any supported Postgres can load."""
+
+import io
+import json
+import os
+import zipfile
+import zlib
+from datetime import datetime
+from pathlib import Path
+from typing import IO, Any
+from uuid import uuid4
+
+from django.apps import apps
+from django.conf import settings
+from django.core.management.color import no_style
+from django.db import DataError, connection, transaction
+from django.db.migrations.executor import MigrationExecutor
+from django.db.migrations.recorder import MigrationRecorder
+from django.db.models import Max
+from django.utils import timezone
+
+from cache_app.exact.record import EntryFilter
+from cache_app.models import IndexedQuestion, Installation, ProxyKey, Purge, StoredEntry, Upstream
+from cache_app.secrets import decrypt, derived, encrypt
+from evidence_app.erasure import erase_copies
+from evidence_app.ledger import ensure_partition
+from evidence_app.models import Row
+from evidence_app.recorder import Recorder
+from tokentriage.purging import catch_up
+from tokentriage.runtime import SetUpError
+
+_FORMAT = "tokentriage-backup-1"
+_MANIFEST = "manifest.json"
+_PIECE_BYTES = 2**20
+
+
+def back_up(path: Path) -> int:
+    """From one moment, while the product runs. Returns the number of rows of the ledger."""
+    catch_up()
+    Recorder(settings.DATA_FOLDER.journal).load_all()
+    draft = path.with_name(f".{path.name}.partial")
+    try:
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            rows = _write(file)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise SetUpError(f"{path} cannot be written: {error.strerror}.") from error
+    return rows
+
+
+@transaction.atomic
+def _write(file: IO[bytes]) -> int:
+    with connection.cursor() as cursor, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        tables = {model._meta.db_table: [field.column for field in model._meta.concrete_fields] for model in _models()}
+        months = Row.objects.order_by().dates("created_at", "month")
+        manifest = {
+            "format": _FORMAT,
+            "made_at": timezone.now().isoformat(),
+            "migrations": sorted(MigrationRecorder(connection).applied_migrations()),
+            "tables": tables,
+            "months": [month.isoformat() for month in months],
+            "secret_key": settings.SECRET_KEY,
+        }
+        archive.writestr(_MANIFEST, json.dumps(manifest))
+        for table, columns in tables.items():
+            with (
+                archive.open(table, "w", force_zip64=True) as raw,
+                io.BufferedWriter(raw, _PIECE_BYTES) as member,
+                cursor.copy(f"COPY (SELECT {_quoted(columns)} FROM {_quoted([table])}) TO STDOUT") as copy,
+            ):
+                member.writelines(copy)
+        return Row.objects.count()
+
+
+def restore(path: Path, *, replace: bool) -> int:
+    """All or nothing. Returns the number of rows of the ledger."""
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid() "
+            "AND application_name = 'tokentriage'"
+        )
+        if cursor.rowcount:
+            raise SetUpError("TokenTriage is running on this database. Stop it before you restore.")
+    if not replace and (ProxyKey.objects.exists() or Row.objects.exists()):
+        raise SetUpError("This installation already has keys or rows. Restore into a new one, or add --replace.")
+    try:
+        with zipfile.ZipFile(path) as archive, transaction.atomic():
+            manifest = json.loads(archive.read(_MANIFEST))
+            last_purge = Purge.objects.aggregate(last=Max("created_at"))["last"]
+            _load(archive, manifest)
+            _adopt(manifest["secret_key"])
+            # A purge is final, and this backup may hold what a later one removed.
+            if last_purge and last_purge > datetime.fromisoformat(manifest["made_at"]):
+                StoredEntry.objects.all().delete()
+                IndexedQuestion.objects.all().delete()
+                erase_copies(EntryFilter())
+    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, DataError) as error:
+        raise SetUpError(f"{path} is not a whole TokenTriage backup ({error}). Nothing was changed.") from error
+    return Row.objects.count()
+
+
+def _load(archive: zipfile.ZipFile, manifest: dict[str, Any]) -> None:
+    """Into the tables as they were at the backup, which are then migrated like any others."""
+    applied = [tuple(migration) for migration in manifest["migrations"]]
+    if manifest["format"] != _FORMAT or not set(applied) <= MigrationExecutor(connection).loader.graph.nodes.keys():
+        raise SetUpError("This backup was made by a newer release. Upgrade TokenTriage first.")
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"DROP TABLE django_migrations, {_quoted([model._meta.db_table for model in _models()])} CASCADE"
+        )
+        executor = MigrationExecutor(connection)
+        executor.migrate(
+            applied, plan=[step for step in _whole_plan(executor) if (step[0].app_label, step[0].name) in applied]
+        )
+        for month in manifest["months"]:
+            ensure_partition(datetime.fromisoformat(f"{month}T00:00Z"))
+        for table, columns in manifest["tables"].items():
+            statement = f"COPY {_quoted([table])} ({_quoted(columns)}) FROM STDIN"
+            with connection.wrap_database_errors, archive.open(table) as member, cursor.copy(statement) as copy:
+                while piece := member.read(_PIECE_BYTES):
+                    copy.write(piece)
+        cursor.execute("SET CONSTRAINTS ALL IMMEDIATE")
+        executor = MigrationExecutor(connection)
+        executor.migrate(executor.loader.graph.leaf_nodes())
+        for statement in connection.ops.sequence_reset_sql(no_style(), _models()):
+            cursor.execute(statement)
+        cursor.execute("ANALYZE")
+
+
+def _whole_plan(executor: MigrationExecutor) -> Any:
+    return executor.migration_plan(executor.loader.graph.leaf_nodes())
+
+
+def _adopt(earlier_secret: str) -> None:
+    """Under this installation's secret key, and under a new name in Redis, whose contents are of another time."""
+    for upstream in Upstream.objects.exclude(encrypted_api_key=""):
+        upstream.encrypted_api_key = encrypt(decrypt(upstream.encrypted_api_key, earlier_secret))
+        upstream.save()
+    Installation.objects.update(identity=uuid4(), secret_check=derived("secret check").hex())
+
+
+def _models() -> list[Any]:
+    return apps.get_models(include_auto_created=True)
+
+
+def _quoted(names: list[Any]) -> str:
+    return ", ".join('"{}"'.format(str(name).replace('"', '""')) for name in names)

@@ -1,0 +1,129 @@
+"""`doctor`: checks the services, the upstreams and risky settings."""
+
+import shutil
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import click
+import httpx
+from django.conf import settings
+from django.core.checks import CheckMessage, Error, Info
+from django.core.checks import Warning as Risk
+from django.db import connection
+from redis import RedisError
+
+from cache_app.keyspace import Keyspace, blocking_redis
+from cache_app.models import Project, Rule, Upstream
+from cache_app.providers.upstream import Target
+from evidence_app import journal
+from evidence_app.calibration.gates import gates_in_force
+from evidence_app.selection import Selection
+from evidence_app.unpriced import unpriced_models
+
+_LOW_DISK_BYTES = 2 * 2**30
+_STUCK_SECONDS = 30
+
+
+def run() -> None:
+    findings = [*_postgres(), *_redis(), *_data_folder(), *_upstreams(), *_settings()]
+    for finding in findings:
+        word = "FAIL" if isinstance(finding, Error) else "warn" if isinstance(finding, Risk) else "ok"
+        click.echo(f"{word:<5}{finding.msg}" + (f"\n     {finding.hint} ({finding.id})" if finding.hint else ""))
+    if any(finding.is_serious() for finding in findings):
+        raise SystemExit(1)
+
+
+def _postgres() -> Iterator[CheckMessage]:
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT current_setting('server_version'), current_setting('fsync'), extversion "
+            "FROM pg_extension WHERE extname = 'vector'"
+        )
+        version, fsync, pgvector = cursor.fetchone()
+    yield Info(f"Postgres {version} answers, with pgvector {pgvector}.")
+    if tuple(map(int, pgvector.split(".")[:2])) < (0, 8):
+        yield Error(
+            "Semantic search needs pgvector 0.8.", "Upgrade it, then: ALTER EXTENSION vector UPDATE", id="tt.E001"
+        )
+    if fsync != "on":
+        yield Risk("Postgres has fsync off, so a power cut can corrupt the ledger.", "Turn it on.", id="tt.W001")
+
+
+def _redis() -> Iterator[CheckMessage]:
+    try:
+        facts: Any = blocking_redis().info()
+        has_celery = blocking_redis().exists(Keyspace.load().celery_seen)
+    except RedisError as error:
+        yield Error(f"Redis does not answer: {error}", "Check TOKENTRIAGE_REDIS_URL.", id="tt.E002")
+        return
+    yield Info(f"Redis answers, and uses {facts['used_memory_human']}.")
+    if not facts["maxmemory"] or not facts["maxmemory_policy"].startswith("volatile"):
+        hint = "Set maxmemory, and maxmemory-policy volatile-lru. Evicted entries are read back from Postgres."
+        yield Risk("Redis may fill up, or evict Celery's queue.", hint, id="tt.W002")
+    if not has_celery:
+        hint = "Expected if 'serve' is stopped or has just started. Otherwise run 'tokentriage worker' and 'beat'."
+        yield Risk("Celery has run no task in the last minute.", hint, id="tt.W003")
+
+
+def _data_folder() -> Iterator[CheckMessage]:
+    folder = settings.DATA_FOLDER
+    free = shutil.disk_usage(folder.path).free
+    yield Info(f"The data folder {folder.path} has {free / 2**30:,.1f} GB free.")
+    if free < _LOW_DISK_BYTES:
+        yield Risk("The disk is nearly full.", "Free some space, or lower TOKENTRIAGE_MAX_CACHE_MB.", id="tt.W004")
+    if (waiting := journal.oldest_start(folder.journal)) and time.time() - waiting > _STUCK_SECONDS:
+        yield Risk("Rows are waiting in the journal.", "They are loaded while 'serve' runs; see its log.", id="tt.W005")
+    if (folder.journal / "rejected").exists():
+        yield Risk(
+            "Some records could not be loaded.", f"They are kept in {folder.journal / 'rejected'}.", id="tt.W006"
+        )
+
+
+def _upstreams() -> Iterator[CheckMessage]:
+    targets = [upstream.target() for upstream in Upstream.objects.all()]
+    with httpx.Client(timeout=10) as client:
+        yield from (_probe(client, target) for target in targets)
+    if all(target.problem for target in targets):
+        yield Error("No upstream can be called.", "Give one an API key.", id="tt.E003")
+
+
+def _probe(client: httpx.Client, target: Target) -> CheckMessage:
+    """Model lists are free."""
+    name = f"The upstream '{target.name}'"
+    if target.problem:
+        return Risk(f"{name} is not set up.", target.problem, id="tt.W007")
+    via = f"1.1 tokentriage-{Keyspace.load().installation}"
+    headers = target.credential_header(target.credential) | {"anthropic-version": "2023-06-01", "via": via}
+    try:
+        status = client.get(str(target.url("/v1/models")), headers=headers).status_code
+    except httpx.HTTPError as error:
+        return Error(f"{name} cannot be reached ({type(error).__name__}).", f"Check {target.base_url}.", id="tt.E004")
+    if status == 508:
+        return Error(f"{name} points back at this proxy.", "Give it the provider's address.", id="tt.E005")
+    if status in (401, 403):
+        return Error(f"{name} refuses its API key ({status}).", "Replace the key.", id="tt.E006")
+    if status != 200:
+        return Risk(f"{name} answers {status} for its model list.", f"Check {target.base_url}.", id="tt.W008")
+    return Info(f"{name} answers.")
+
+
+def _settings() -> Iterator[CheckMessage]:
+    licensed = {rule_id for rule_id, _ in gates_in_force()}
+    for rule in Rule.objects.filter(semantic="serve").exclude(pk__in=licensed):
+        hint = "Use 'licensed', which waits for labels."
+        yield Risk(f"'{rule}' serves similar questions with no measured error rate.", hint, id="tt.W009")
+    for rule in Rule.objects.filter(share_across_users=True):
+        hint = "Turn share_across_users off unless answers hold nothing personal."
+        yield Risk(f"'{rule}' lets one end user get an answer written for another.", hint, id="tt.W010")
+    open_to_state = list(
+        Project.objects.filter(allow_provider_state=True, keys__revoked_at=None, keys__isnull=False).distinct()
+    )
+    if open_to_state and Project.objects.count() > 1:
+        names = ", ".join(project.slug for project in open_to_state)
+        hint = "Turn allow_provider_state off unless you trust its keys."
+        yield Risk(f"These projects can read any project's files at the provider: {names}.", hint, id="tt.W011")
+    if settings.ENVIRONMENT.public_url.startswith("http://"):
+        yield Risk("The public address has no TLS, so keys travel in the clear.", "Use https.", id="tt.W012")
+    if unpriced := [model["model"] for model in unpriced_models(Selection()) if model["reasons"]]:
+        yield Risk(f"These models have no price: {', '.join(unpriced[:10])}.", "See 'prices import'.", id="tt.W013")

@@ -1,0 +1,32 @@
+from celery import shared_task
+from django.conf import settings
+from django.contrib.sessions.models import Session
+from django.utils import timezone
+
+from cache_app.bulk import Lock, alone
+from cache_app.exact.record import shrink_to
+from cache_app.keyspace import Keyspace, blocking_redis
+from evidence_app import gaps, retention
+from tokentriage import alerts
+from tokentriage.dashboard.throttle import WINDOW
+from tokentriage.models import LoginAttempt
+
+
+@shared_task
+def watch() -> None:
+    blocking_redis().set(Keyspace.load().celery_seen, b"", ex=60)
+    gaps.collect()
+    with alone(Lock.ALERTING) as is_ours:
+        if is_ours and settings.ENVIRONMENT.webhook_url:
+            alerts.raise_and_send(settings.ENVIRONMENT.webhook_url, settings.ENVIRONMENT.webhook_secret)
+
+
+@shared_task
+def apply_retention() -> None:
+    environment = settings.ENVIRONMENT
+    with alone(Lock.RETENTION) as is_ours:
+        if is_ours:
+            shrink_to(int(environment.max_cache_mb * 2**20))
+            retention.apply(row_days=environment.row_days, text_days=environment.text_days)
+            LoginAttempt.objects.filter(at__lt=timezone.now() - WINDOW).delete()
+            Session.objects.filter(expire_date__lt=timezone.now()).delete()
