@@ -11,6 +11,7 @@ decimal.DefaultContext.prec = decimal.getcontext().prec = 60
 
 ZERO = Decimal(0)
 PER_MILLION = Decimal("1E-6")
+_PLAIN_CENTS_FROM = Decimal("0.1")
 
 
 def digits(amount: Decimal) -> str:
@@ -24,9 +25,9 @@ def json_number(amount: Decimal | None) -> msgspec.Raw | None:
 
 
 def display(amount: Decimal | int) -> str:
-    """Cents for a dollar or more; otherwise three significant digits, so that nothing reads as $0.00."""
+    """Cents from ten cents up; otherwise three significant digits, so that nothing reads as $0.00."""
     size = abs(Decimal(amount))
-    places = 2 if size >= 1 or not size else 2 - size.adjusted()
+    places = 2 if size >= _PLAIN_CENTS_FROM or not size else 2 - size.adjusted()
     whole, _, fraction = f"{size:,.{places}f}".partition(".")
     text = f"{whole}.{fraction.rstrip('0'):0<2}"
     return f"−${text}" if amount < 0 else f"${text}"

@@ -1,7 +1,9 @@
 """The engineer's pages: rules with what serving would do, and entries with purge."""
 
+from contextlib import suppress
 from uuid import UUID
 
+import msgspec
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -70,7 +72,7 @@ def turn_on(request: HttpRequest, access: Access, pk: str, tier: str) -> HttpRes
 def entries(request: HttpRequest, access: Access) -> HttpResponse:
     if request.method == "POST":
         purged = purging.purge_as_asked(PurgeRequest.parse(form_fields(request), request=request), access)
-        messages.success(request, f"Purged: {purged:,}.")
+        messages.success(request, f"Purged {purged:,} {'entry' if purged == 1 else 'entries'}.")
         return redirect("entries")
     given = {name: value for name, value in request.GET.items() if value and name != "before"}
     selected = purging.entry_filter(EntryFilters.parse(given, request=request))
@@ -83,5 +85,8 @@ def entries(request: HttpRequest, access: Access) -> HttpResponse:
 @page(ADMINS)
 def entry(request: HttpRequest, access: Access, pk: UUID) -> HttpResponse:
     stored = get_object_or_404(access.limit(StoredEntry.objects.filter(expires_at__gt=timezone.now())), pk=pk)
-    reply = stored.entry().body[:_SHOWN_BYTES].decode(errors="replace")
+    body = stored.entry().body[:_SHOWN_BYTES]
+    with suppress(msgspec.DecodeError):  # A stream, or a reply that was cut short here, is shown as it is.
+        body = msgspec.json.format(body)
+    reply = body.decode(errors="replace")
     return render(request, "dashboard/entry.html", {"entry": stored, "reply": reply, "section": "entries"})

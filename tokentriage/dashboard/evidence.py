@@ -1,5 +1,6 @@
 """The evidence behind the savings, and the review screen that adds to it."""
 
+from collections import Counter
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse, JsonResponse
@@ -36,7 +37,12 @@ def evidence(request: HttpRequest, access: Access) -> HttpResponse:
     selection = Filters.read(
         {name: request.GET[name] for name in ("project", "rule") if request.GET.get(name)}, access
     ).selection
-    return render(request, "dashboard/evidence.html", {"verdicts": named_verdicts(selection), "section": "evidence"})
+    found = named_verdicts(selection)
+    matches: Counter[tuple[int | None, str]] = Counter()
+    for verdict in found:
+        matches[verdict["subject"]] += verdict["hits"] + verdict["would_hits"]
+    found.sort(key=lambda verdict: -matches[verdict["subject"]])
+    return render(request, "dashboard/evidence.html", {"verdicts": found, "section": "evidence"})
 
 
 @page(SEE_TEXT)

@@ -17,7 +17,8 @@ from evidence_app.outcome import Kind, Status
 from evidence_app.totals import Totals, totals_for
 from pricing_app import snapshots
 from pricing_app.models import Activation
-from pricing_app.money import display
+from pricing_app.money import display, read_exact_json, write_json
+from tokentriage.budgets import budget_states
 from tokentriage.access import SEE_DOLLARS, Access, granted
 from tokentriage.dashboard.cards import cards_for
 from tokentriage.dashboard.pages import page
@@ -25,6 +26,7 @@ from tokentriage.dashboard.viewpoint import Viewpoint
 
 _CHARTED = ("spend", "savings", "shadow_savings", "provider_discount")
 _RANKED = 8
+_BUDGETS = 12
 
 
 @login_required
@@ -46,10 +48,18 @@ def overview(request: HttpRequest, access: Access) -> HttpResponse:
         "cards": cards_for(totals, totals_for(view.previous) if view.previous else None),
         "rates": hit_rates(totals),
         "skipped": sum(totals.semantic_skipped.values()),
+        "budgets": _budgets(access),
         "rankings": ("project", "key", "model", "tag"),
         "section": "overview",
     }
     return render(request, "dashboard/overview.html", context)
+
+
+def _budgets(access: Access) -> list[dict[str, Any]]:
+    """Those closest to their limits."""
+    fullest = sorted(budget_states(access.project_ids), key=lambda state: -state["used_share"])[:_BUDGETS]
+    states: list[dict[str, Any]] = read_exact_json(write_json(fullest))
+    return states
 
 
 def hit_rates(totals: Totals) -> dict[str, float | None]:

@@ -9,7 +9,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 from rest_framework import serializers
 
-from cache_app.models import Project, ProxyKey, StoredEntry
+from cache_app.models import Project, ProxyKey, Rule, StoredEntry
 from evidence_app.models import Row
 from evidence_app.outcome import REQUEST_STATUSES
 from evidence_app.receipts import receipts_for
@@ -69,6 +69,7 @@ def detail(request: HttpRequest, access: Access, pk: UUID) -> HttpResponse:
         "row": row,
         "receipt": receipt,
         "why": why(row),
+        "rule": Rule.objects.filter(pk=row.rule_id or 0).first(),
         "charges": _priced(receipt.cost_charges),
         "source_charges": _priced(receipt.source_charges),
         "entry_id": StoredEntry.objects.filter(pk=row.source_request or row.pk).values_list("pk", flat=True).first(),

@@ -46,6 +46,7 @@ async def _play(worker: Worker, requests: list[traffic.Request]) -> None:
     await sync_to_async(story.change_prices)(requests[repriced].at)
     await _send_all(worker, keys, requests[repriced:])
     await sync_to_async(story.label)("billing", leave=_LABELS_LEFT)
+    await sync_to_async(story.set_budgets)()
 
 
 async def _send_all(worker: Worker, keys: dict[tuple[str, str], str], requests: Sequence[traffic.Request]) -> None:
@@ -73,6 +74,8 @@ async def _send(worker: Worker, key: str, request: traffic.Request) -> None:
         pass
 
     headers = [(b"x-api-key", key.encode()), (b"x-tt-tags", request.tags.encode())]
+    if request.cache_control:
+        headers.append((b"cache-control", request.cache_control.encode()))
     client = Client({"method": "POST", "path": request.path, "query_string": b"", "headers": headers}, receive, discard)
     caller = gate.known_caller(worker, client)
     assert caller

@@ -1,6 +1,7 @@
-"""What the demo's people did during its month: the set-up, a change of prices, and labelling."""
+"""What the demo's people did during its month: the set-up, a change of prices, labelling and budgets."""
 
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 
 from django.conf import settings
 from django.contrib.auth.models import User
@@ -51,6 +52,12 @@ def set_up(requests: list[Request]) -> dict[tuple[str, str], str]:
     )
     names = sorted({(request.project, request.key) for request in requests})
     return {(slug, name): ProxyKey(project=projects[slug], name=name).issue() for slug, name in names}
+
+
+def set_budgets() -> None:
+    """After the traffic, because a budget counts a request on the day that it is really sent."""
+    Project.objects.filter(slug="support").update(budget_usd=5, budget_period="month")
+    ProxyKey.objects.filter(name="nightly job").update(budget_usd=Decimal("0.5"), budget_period="day")
 
 
 def change_prices(at: float) -> None:

@@ -76,6 +76,7 @@ class Request(NamedTuple):
     tags: str
     path: str
     body: dict[str, Any]
+    cache_control: str = ""
 
 
 def answer_to(question: str) -> str | None:
@@ -100,16 +101,17 @@ def _request(dice: random.Random, at: datetime) -> Request:
             return Request(stamp, "support", key, tags, chat, _chat("gpt-4o", _GUIDE, _question(dice, SUPPORT)))
         case "billing":
             body = _chat("gpt-4.1", _GUIDE[:3500], _question(dice, BILLING))
-            return Request(stamp, "billing", "assistant", "chat", chat, body)
+            private = "no-store" if dice.random() < 0.05 else ""
+            return Request(stamp, "billing", "assistant", "chat", chat, body, private)
         case "search":
             body = _chat(
                 "gpt-4.1", _GUIDE[:3800], f"Describe product {int(dice.paretovariate(0.3)) % 900} for the catalogue."
             )
             return Request(stamp, "catalogue", "descriptions", "batch", chat, body)
-        case "reports":
+        case "reports":  # It pays to cache ledgers that it rarely reads again, so its discount is negative.
             ledger = {
                 "type": "text",
-                "text": f"Ledger {dice.randrange(400)}. {_GUIDE * 2}",
+                "text": f"Ledger {dice.randrange(5000)}. {_GUIDE * 2}",
                 "cache_control": {"type": "ephemeral"},
             }
             asked = [{"role": "user", "content": f"Summarise account {dice.randrange(10**6)}."}]

@@ -36,8 +36,12 @@ def exact_usd(amount: Decimal | int | None) -> str:
 
 
 @register.filter
-def rate(value: Decimal | int | None) -> str:
-    return "none" if value is None else money.digits(Decimal(value))
+def rate(value: Decimal | int | None, unit: str) -> str:
+    if value is None:
+        return "none"
+    if unit == "multiplier":
+        return f"×{money.digits(Decimal(value))}"
+    return exact_usd(value) + " a call" * (unit == "usd_per_call")
 
 
 @register.filter
@@ -51,6 +55,14 @@ def duration(milliseconds: float) -> str:
         if milliseconds >= 2 * size:
             return f"{milliseconds / size:,.1f} {unit}"
     return f"{milliseconds:,.0f} ms"
+
+
+@register.filter
+def lifetime(seconds: int) -> str:
+    """In the largest unit that says it exactly."""
+    units = (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))
+    unit, count = next((unit, seconds // size) for unit, size in units if seconds % size == 0)
+    return f"{count:,} {unit}{'s' * (count != 1)}"
 
 
 @register.filter

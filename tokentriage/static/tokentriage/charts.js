@@ -9,7 +9,7 @@ export function colour(name) {
 }
 
 export function draw(element, traces, { xaxis, yaxis, ...more } = {}) {
-  const axis = { fixedrange: true, automargin: true, gridcolor: colour("line"), zerolinecolor: colour("edge") };
+  const axis = { fixedrange: true, automargin: true, ticklabelstandoff: 5, gridcolor: colour("line"), zerolinecolor: colour("edge") };
   const layout = {
     margin: { t: 16, r: 4, b: 4, l: 4 },
     paper_bgcolor: "rgba(0,0,0,0)",

@@ -29,8 +29,19 @@ function drawFigure(name, element) {
     hovertemplate: "%{x}: %{hovertext}<extra></extra>",
   };
   const range = points.some((point) => point.usd) ? undefined : [0, 1];
-  const yaxis = { tickformat: "$,.3~r", range };
+  const most = Math.max(...points.map((point) => Math.abs(point.usd)));
+  const yaxis = { tickformat: most >= 0.03 && most < 10 ? "$,.2f" : "$,.3~r", range };
   draw(element, [bars], { xaxis: { ...xaxis, nticks: name === "spend" ? 8 : 4 }, yaxis, bargap: 0.25, ...priceChanges() });
+  element.removeAllListeners("plotly_click");
+  if (series.grain !== "hour") element.on("plotly_click", ({ points: [{ pointIndex }] }) => narrowTo(series.steps[pointIndex]));
+}
+
+function narrowTo(step) {
+  const query = new URLSearchParams(location.search);
+  const [range, day] = series.grain === "month" ? [step.slice(0, 7)] : ["custom", step.slice(0, 10)];
+  query.set("range", range);
+  for (const name of ["from", "to"]) day ? query.set(name, day) : query.delete(name);
+  location.search = query;
 }
 
 function drawRates(element) {

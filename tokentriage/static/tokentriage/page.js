@@ -22,6 +22,8 @@ addEventListener("click", ({ target }) => {
     localStorage.theme = root.dataset.theme = isDark ? "light" : "dark";
     dispatchEvent(new Event("themechange"));
   } else if (target.matches("[data-copy]")) {
+    // Plain HTTP has no clipboard, so the lines are also selected.
+    getSelection().selectAllChildren(target.nextElementSibling);
     navigator.clipboard?.writeText(target.nextElementSibling.textContent).then(() => (target.textContent = "Copied"));
   } else if (target.matches("[data-print]")) {
     print();

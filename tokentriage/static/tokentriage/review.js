@@ -101,14 +101,21 @@ function describe() {
   byId("bar").value = isLicensed ? 1 : needed ? labels / (labels + needed) : 0;
   const beyond = further ? ` About ${further} more labels could widen it.` : "";
   byId("outlook").textContent = isLicensed ? `These hits now count as licensed savings.${beyond}` : standing.next_step;
+  byId("earned").hidden = !isLicensed;
   byId("labels").textContent = labels;
-  byId("bound").textContent = labels ? percent(standing.lower_bound) : "–";
+  byId("bound").textContent = labels ? percent(Math.floor(standing.lower_bound * 1000) / 1000) : "–";
   byId("target").textContent = percent(standing.target);
   const curves = [...new Set(standing.levels.map((level) => level.scorer))].map((scorer) => {
-    const levels = standing.levels.filter((level) => level.scorer === scorer && level.labelled);
+    // Levels past the next one have not been sampled, so their share of wrong labels would mislead.
+    const ladder = standing.levels.filter((level) => level.scorer === scorer);
+    const reached = ladder.findLastIndex((level) => level.passed) + 2;
+    const levels = ladder.slice(0, reached).filter((level) => level.labelled);
+    const seen = levels.map((level) => level.labelled_wrong / level.labelled);
+    const room = levels.map((level, at) => Math.max(0, 1 - level.lower_bound - seen[at]));
     const tone = colour(scorer === "cosine" ? "discount" : "semantic");
     return {
-      x: levels.map((level) => level.share), y: levels.map((level) => level.labelled_wrong / level.labelled),
+      x: levels.map((level) => level.share), y: seen,
+      error_y: { array: room, arrayminus: room.map(() => 0), color: tone, thickness: 1.5, width: 4 },
       hovertext: levels.map((level) => `${scorer} ≥ ${level.score_threshold}: ${level.labelled_wrong} wrong of ${level.labelled}`),
       hoverinfo: "text", mode: "lines+markers", line: { color: tone }, cliponaxis: false,
       marker: { size: 8, color: tone, symbol: levels.map((level) => (level.passed ? "circle" : "circle-open")) },
@@ -116,8 +123,8 @@ function describe() {
   });
   const allowed = 1 - standing.target;
   draw(byId("levels"), curves, {
-    xaxis: { tickformat: ".0%", range: [0, 1.02], title: { text: "Pairs served", standoff: 6 } },
-    yaxis: { tickformat: ".0%", range: [0, Math.max(2 * allowed, ...curves.flatMap((curve) => curve.y)) * 1.05], title: { text: "Wrong", standoff: 6 } },
+    xaxis: { tickformat: ".0%", range: [0, 1.05], title: { text: "Pairs served", standoff: 6 } },
+    yaxis: { tickformat: ".0%", range: [0, Math.max(3 * allowed, ...curves.flatMap((curve) => curve.y)) * 1.05], title: { text: "Wrong", standoff: 6 } },
     shapes: [{ type: "line", xref: "paper", x0: 0, x1: 1, y0: allowed, y1: allowed, line: { color: colour("danger"), width: 1, dash: "dot" } }],
   });
 }
