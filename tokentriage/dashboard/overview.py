@@ -18,8 +18,8 @@ from evidence_app.totals import Totals, totals_for
 from pricing_app import snapshots
 from pricing_app.models import Activation
 from pricing_app.money import display, read_exact_json, write_json
-from tokentriage.budgets import budget_states
 from tokentriage.access import SEE_DOLLARS, Access, granted
+from tokentriage.budgets import budget_states
 from tokentriage.dashboard.cards import cards_for
 from tokentriage.dashboard.pages import page
 from tokentriage.dashboard.viewpoint import Viewpoint

@@ -56,7 +56,7 @@ def set_up(requests: list[Request]) -> dict[tuple[str, str], str]:
 
 def set_budgets() -> None:
     """After the traffic, because a budget counts a request on the day that it is really sent."""
-    Project.objects.filter(slug="support").update(budget_usd=5, budget_period="month")
+    Project.objects.filter(slug="catalogue").update(budget_usd=5, budget_period="month")
     ProxyKey.objects.filter(name="nightly job").update(budget_usd=Decimal("0.5"), budget_period="day")
 
 

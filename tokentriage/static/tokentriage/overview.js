@@ -28,9 +28,13 @@ function drawFigure(name, element) {
     marker: name === "shadow_savings" ? hatched : { color: tone },
     hovertemplate: "%{x}: %{hovertext}<extra></extra>",
   };
-  const range = points.some((point) => point.usd) ? undefined : [0, 1];
   const most = Math.max(...points.map((point) => Math.abs(point.usd)));
-  const yaxis = { tickformat: most >= 0.03 && most < 10 ? "$,.2f" : "$,.3~r", range };
+  const yaxis = { tickformat: most >= 0.03 && most < 10 ? "$,.2f" : "$,.3~r" };
+  if (!most) {
+    const annotations = [{ text: "Nothing to chart", xref: "paper", yref: "paper", x: 0.5, y: 0.5, showarrow: false }];
+    draw(element, [], { xaxis: { visible: false }, yaxis: { visible: false }, annotations });
+    return;
+  }
   draw(element, [bars], { xaxis: { ...xaxis, nticks: name === "spend" ? 8 : 4 }, yaxis, bargap: 0.25, ...priceChanges() });
   element.removeAllListeners("plotly_click");
   if (series.grain !== "hour") element.on("plotly_click", ({ points: [{ pointIndex }] }) => narrowTo(series.steps[pointIndex]));
