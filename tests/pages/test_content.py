@@ -1,0 +1,61 @@
+"""What the pages say, checked without a browser."""
+
+from datetime import timedelta
+from decimal import Decimal
+from uuid import UUID
+
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
+
+from evidence_app.models import Gap
+from pricing_app.money import display
+from tests.support.ledger import mixed_traffic, new_key, outcome, record
+from tests.support.people import browser_as
+
+pytestmark = pytest.mark.django_db
+
+
+@pytest.mark.parametrize(
+    ("amount", "text"),
+    [("1234.5", "$1,234.50"), ("0.258", "$0.26"), ("0.1", "$0.10"), ("0.0159", "$0.0159"), ("0.00039", "$0.00039"), ("-0.387", "−$0.39")],
+)  # fmt: skip
+def test_amounts_are_in_cents_from_ten_cents_up(amount, text):
+    assert display(Decimal(amount)) == text
+
+
+def test_every_card_mentions_a_gap_in_its_period():
+    record(outcome(new_key()))
+    start = timezone.now() - timedelta(days=3)
+    Gap.objects.create(source="a worker", start=start, end=start, rows=1234, cause="the disk was full")
+    finance = browser_as("finance")
+    assert finance.get("/tt/").text.count("1,234 rows from") == 5
+    assert "1,234 rows from" not in finance.get("/tt/?range=today").text
+
+
+def test_a_role_limited_to_a_project_sees_nothing_of_another():
+    record(outcome(new_key("ours", budget_usd=2)))
+    [theirs] = record(outcome(new_key("elsewhere", budget_usd=7), tags=("their-tag",)))
+    admin = browser_as("admin", "ours")
+    for path in ("", "requests", "evidence", "statements", "entries", "ranking/project", "ranking/tag"):
+        response = admin.get(f"/tt/{path}")
+        assert response.status_code == 200
+        assert not [word for word in ("elsewhere", "their-tag", "$7.00") if word in response.text], path
+    assert "$0.00039 of $2.00 this month" in admin.get("/tt/").text
+    assert admin.get(f"/tt/requests/{UUID(bytes=theirs.id)}").status_code == 404
+
+
+@pytest.mark.parametrize("path", ["", "series", "ranking/key", "requests"])
+def test_more_projects_and_rows_take_no_more_queries(path):
+    finance = browser_as("finance")
+
+    def queries_with(*slugs):
+        for slug in slugs:
+            mixed_traffic(new_key(slug))
+        finance.get(f"/tt/{path}")
+        with CaptureQueriesContext(connection) as queries:
+            assert finance.get(f"/tt/{path}").status_code == 200
+        return len(queries)
+
+    assert queries_with("a") == queries_with("b", "c")

@@ -1,0 +1,111 @@
+"""A new installation: its administrator, its empty pages, and its first requests."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support import replies
+from tests.support.environment import eventually
+from tests.support.product import Product, question, status
+
+PASSWORD = "a long enough phrase"
+MARKUP = '<img src="/x" onerror="document.title=1"><b>bold</b>'
+
+
+@pytest.fixture(scope="module")
+def installation(chromium, tmp_path_factory, running_provider):
+    """With an administrator, made through the printed link."""
+    with Product(tmp_path_factory.mktemp("first-run"), running_provider.url) as product:
+        product.set_up_link = re.search(r"Create the admin (\S+)", product.start().log)[1]
+        with chromium.new_page() as page:
+            page.goto(product.set_up_link)
+            page.get_by_label("Username").fill("owner")
+            for field in page.get_by_label("Password").all():
+                field.fill(PASSWORD)
+            page.get_by_role("button", name="Create and sign in").click()
+            expect(page.get_by_role("heading", level=1)).to_have_text("Send a first request")
+        yield product
+    assert "Traceback" not in product.log, product.log
+
+
+def log_in(person, password=PASSWORD):
+    person.page.get_by_label("Username").fill("owner")
+    person.page.get_by_label("Password").fill(password)
+    person.press("Sign in")
+
+
+@pytest.fixture
+def owner(visitor, installation):
+    person = visitor(installation)
+    person.open()
+    log_in(person)
+    return person
+
+
+def test_logging_in_leads_to_the_page_asked_for_and_logging_out_ends_it(visitor, installation):
+    person = visitor(installation)
+    assert person.status_of(installation.set_up_link) == 404
+    page = person.open("prices")
+    log_in(person, "not the password")
+    expect(page.get_by_role("alert")).to_contain_text("correct username and password")
+    assert person.flaws() == []
+    log_in(person)
+    expect(page.get_by_role("heading", level=1)).to_have_text("Prices")
+    page.locator(".account summary").click()
+    person.press("Sign out")
+    assert person.status_of("prices") == 302
+
+
+def test_empty_pages_say_what_comes_next(owner, installation):
+    expect(owner.page.locator("pre")).to_contain_text([f"{installation.url}/v1", installation.url, "curl"])
+    assert owner.flaws() == []
+    for path in ("requests", "review", "statements", "entries"):
+        expect(owner.open(path).locator(".empty")).to_be_visible()
+
+
+def test_a_shadow_rule_is_turned_on_and_an_entry_is_purged(owner, installation, provider):
+    tenant = installation.tenant()
+    tenant.rule(name="Trial", exact="shadow", semantic="off")
+    assert [status(tenant.send()) for _ in range(2)] == ["miss", "would_hit"]
+    tenant.stats(2)
+    page = owner.open(f"./?project={tenant.project}")
+    expect(owner.card("savings")).to_contain_text("Not measured: the cache is in shadow")
+
+    owner.open("rules")
+    # 1,200 tokens at $0.15 a million and 350 at $0.60.
+    expect(page.locator("main")).to_contain_text("would have answered 1 from the cache, and saved $0.00039")
+    owner.press("Start serving")
+    eventually(lambda: status(tenant.send()) == "hit")
+
+    owner.open(f"entries?project={tenant.project}")
+    owner.press("Purge all that match")
+    expect(page.get_by_role("status")).to_have_text("Purged 1 entry.")
+    assert status(tenant.send()) == "miss"
+
+
+def test_markup_in_prompts_answers_and_tags_stays_text(owner, installation, provider):
+    tenant = installation.with_embedder().tenant()
+    rule = tenant.rule(semantic="shadow", calibration={"target": 0.95, "confidence": 0.95})
+    provider.will(replies.chat(MARKUP))
+    first = tenant.send(question(f"What does {MARKUP} do?"), headers={"x-tt-tags": "<b>tag</b>"})
+    openings = iter(["Please, what", "So what", "And what", "Now what", "Well, what", "But what"] * 50)
+
+    def has_a_pair():
+        provider.will(replies.chat(MARKUP))
+        installation.row(tenant.send(question(f"{next(openings)} does {MARKUP} do?")))
+        return owner.status_of(f"api/v1/review/next?rule={rule['id']}") == 200
+
+    eventually(has_a_pair, seconds=30)
+    row = installation.row(first)["id"]
+    for path, texts in {
+        f"review/{rule['id']}/{tenant.project}/semantic": dict.fromkeys(("#question", "#cached-question", "#answer"), MARKUP),
+        f"entries/{row}": {"pre": "<b>bold</b>"},
+        f"requests/{row}": {".details": "<b>tag</b>"},
+        f"./?project={tenant.project}": {"[data-fragment*=tag]": "<b>tag</b>"},
+    }.items():  # fmt: skip
+        page = owner.open(path)
+        for place, text in texts.items():
+            expect(page.locator(place)).to_contain_text(text)
+            expect(page.locator(place).locator("img, b")).to_have_count(0)
+    assert "script-src 'self';" in page.request.get("review").headers["content-security-policy"]
