@@ -31,6 +31,10 @@ def context_of(
     return project_id, key_id if scope is Scope.KEY else None, namespace, upstream, path, query, answer_headers
 
 
+def rescoped(context: tuple[Any, ...], scope: Scope, key_id: int) -> tuple[Any, ...]:
+    return context[0], key_id if scope is Scope.KEY else None, *context[2:]
+
+
 def fingerprint(context: tuple[Any, ...], dialect: Dialect, request: Json) -> bytes:
     # Only the top level is sorted: deeper down, as in a JSON schema, the order of keys steers the answer.
     fields = [(name, request[name]) for name in sorted(request) if name not in dialect.ignored_fields]

@@ -1,11 +1,14 @@
 """What a rule says, and which rule a request falls under."""
 
 import re
+import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from fnmatch import translate
 from functools import cached_property
+
+from cache_app.normalizing import VERSION, Normalizer
 
 MAX_TTL_SECONDS = 366 * 24 * 3600
 
@@ -44,6 +47,18 @@ class Policy:
     ttl_seconds: int = 3600
     threshold: float = 0.95
     generation: int = 0
+    normalizer: Normalizer = field(default_factory=Normalizer)
+    normalized: SemanticMode = SemanticMode.SHADOW
+    trial_ttl_seconds: int | None = None
+    trial_scope: Scope | None = None
+    prompt_cache_marks: bool = False
+    split_embeddings: bool = False
+
+    @cached_property
+    def normalized_terms(self) -> str:
+        """Pairs, labels and licences count only under the terms that they were made under."""
+        settings = zlib.crc32(repr(self.normalizer).encode())
+        return f"rule generation {self.generation}, normalizer {VERSION} with settings {settings:08x}"
 
     @cached_property
     def _model_pattern(self) -> re.Pattern[str]:

@@ -13,6 +13,7 @@ LICENSED_METHOD = "cache-licensed-replay-v1"
 NOT_LICENSED = "not licensed, so not counted as saved"
 LABELLED_WRONG = "flagged as wrong, so not counted as saved"
 NOTHING_AVOIDED = "would-hit rows were paid for, so nothing was avoided"
+APPORTIONED = "each batch's tokens were apportioned to its inputs by their length, so not counted as saved"
 
 
 def replay_basis(snapshot: str, caveat: str = "") -> str:
@@ -78,11 +79,30 @@ class ShadowPart(_CacheFigure):
 class ShadowSavings(ShadowPart):
     exact: ShadowPart
     semantic: ShadowPart
+    normalized: ShadowPart
 
 
 @dataclass(frozen=True, kw_only=True)
 class SharingGain(ShadowPart):
     """Not part of the shadow figure, which predicts the rules as they are."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PartialSavings(_CacheFigure):
+    """The cached inputs of embedding batches. It is no part of the licensed figure."""
+
+    partial_hits: int
+    unpriced_partial_hits: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Projection(Figure):
+    """What one remedy could save. Remedies overlap."""
+
+    _constants = {"projected": True}
+
+    requests: int
+    unpriced_requests: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,4 +162,8 @@ class RowSaving(RowFigure):
 
 
 class RowShadowSaving(RowFigure):
+    _constants = {"estimated": True}
+
+
+class RowPartialSaving(RowFigure):
     _constants = {"estimated": True}

@@ -30,6 +30,8 @@ class Record(IntEnum):
     OUTCOME = 1
     ENTRY = 2
     ISSUED = 3
+    SAMPLE = 4
+    NORMALIZED_MATCH = 5
 
 
 def frame(kind: Record, payload: bytes) -> bytes:

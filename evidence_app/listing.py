@@ -18,6 +18,7 @@ ROWS_OF_FIGURE = {
     Claim.EXCLUDED_SEMANTIC.value: _HIT & ~_COVERED & ~_EXACT,
     Claim.EXCLUDED_FLAGGED.value: _HIT & ~_COVERED & _EXACT,
     Claim.SHADOW.value: Q(status=Status.WOULD_HIT),
+    "partial_savings": Q(status=Status.PARTIAL_HIT),
     "provider_discount": (Q(discount_usd__gt=0) | Q(discount_usd__lt=0)) & ~_JUDGING,
     "metacost": _JUDGING | Q(embed_tariff_id__isnull=False),
 }

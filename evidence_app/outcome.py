@@ -19,6 +19,8 @@ class Status(StrEnum):
     WOULD_HIT = "would_hit"
     MISS = "miss"
     BYPASS = "bypass"
+    PARTIAL_HIT = "partial_hit"
+    """An embedding batch of which some inputs were cached. Their tokens are apportioned, not reported."""
     JUDGING = "judging"
     """Not a proxied request: a call that we made to a judge model. Its cost is metacost."""
 
@@ -29,6 +31,7 @@ REQUEST_STATUSES = (Status.HIT, Status.WOULD_HIT, Status.MISS, Status.BYPASS)
 class Kind(StrEnum):
     EXACT = "exact"
     SEMANTIC = "semantic"
+    NORMALIZED = "normalized"
 
 
 class Note(StrEnum):

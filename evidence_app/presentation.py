@@ -50,9 +50,10 @@ def row_json(receipt: Receipt, slugs: dict[int, str], *, with_charges: bool = Fa
         "saved_basis": saved and saved.pop("basis"),
         "saved": saved,
         "would_have_saved": _figure(receipt.would_have_saved),
+        "partly_saved": _figure(receipt.partly_saved),
     }
     if with_charges:
-        source = receipt.saved or receipt.would_have_saved
+        source = receipt.saved or receipt.would_have_saved or receipt.partly_saved
         content["charges"] = charges_json(receipt.cost_charges, receipt.cost.basis)
         content["source_charges"] = charges_json(receipt.source_charges, source.basis) if source else []
     return content

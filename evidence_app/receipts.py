@@ -30,6 +30,7 @@ class Receipt:
         self._terms, self._snapshot = terms, names[row.snapshot_id]
         self.cost = figures.RowCost(usd=row.cost_usd, basis=self._cost_basis())
         self.provider_discount = self.reported_cost = self.embed_cost = self.saved = self.would_have_saved = None
+        self.partly_saved = None
         self.source_charges: Sequence[Charge] = ()
         if row.cost_state == CostState.PRICED and row.status != Status.JUDGING:
             basis = f"cost at uncached rates less cost @ {self._snapshot}"
@@ -42,7 +43,7 @@ class Receipt:
             embedded = f"{row.embed_tokens} tokens on {terms[row.embed_tariff_id].model}"
             basis = f"metacost: {embedded}, {priced} @ {names[row.embed_snapshot_id]}"
             self.embed_cost = figures.RowEmbedCost(usd=row.embed_usd, basis=basis)
-        if self.claim:
+        if self.claim or row.status == Status.PARTIAL_HIT:
             source: Priced | Unpriced = NO_SOURCE_USAGE
             if self.source_tokens:
                 source = price(Usage(terms[row.source_tariff_id], self.source_tokens), current)
@@ -52,6 +53,8 @@ class Receipt:
                 usd, basis = None, f"unpriced @ {current.name}: {source.reason}"
             if self.claim is Claim.SHADOW:
                 self.would_have_saved = figures.RowShadowSaving(usd=usd, basis=basis)
+            elif not self.claim:
+                self.partly_saved = figures.RowPartialSaving(usd=usd, basis=basis)
             else:
                 self.saved = figures.RowSaving(usd=usd, basis=basis)
 
@@ -69,6 +72,8 @@ class Receipt:
     def _caveat(self) -> str:
         if self.claim is Claim.SHADOW:
             return NOTHING_AVOIDED
+        if not self.claim:
+            return figures.APPORTIONED
         return LABELLED_WRONG if self.row.is_wrong else "" if self.claim is Claim.LICENSED else NOT_LICENSED
 
     def _cost_basis(self) -> str:
@@ -78,7 +83,7 @@ class Receipt:
             carried = f", rate carried from {card.carried_from}" if card and card.carried_from else ""
             return f"{'metacost: ' * (row.status == Status.JUDGING)}reported usage priced {at}{carried}"
         if row.cost_state == CostState.FREE:
-            return f"{'replayed from the cache' if row.status == Status.HIT else 'not a billed call'}, no charge {at}"
+            return f"{'replayed from the cache' if row.source_request else 'not a billed call'}, no charge {at}"
         cost = self._repriced()
         return f"unpriced {at}: {cost.reason if isinstance(cost, Unpriced) else 'the usage never arrived'}"
 

@@ -17,9 +17,11 @@ from cache_app.exact.record import save_entries
 from cache_app.exact.tombstones import Tombstones
 from cache_app.ownership import Issued, save_issued
 from evidence_app import journal
+from evidence_app.calibration import pairs
 from evidence_app.journal import Record
 from evidence_app.ledger import save_outcomes
 from evidence_app.models import Gap
+from evidence_app.opportunities import samples
 from evidence_app.outcome import Outcome
 
 logger = logging.getLogger(__name__)
@@ -32,6 +34,8 @@ _BAD_RECORD = (DataError, ValueError, OverflowError)
 
 _decode_outcome = msgspec.msgpack.Decoder(Outcome).decode
 _decode_issued = msgspec.msgpack.Decoder(Issued).decode
+_decode_sampled = msgspec.msgpack.Decoder(samples.Sampled).decode
+_decode_match = msgspec.msgpack.Decoder(pairs.NormalizedMatch).decode
 
 Frames = list[tuple[Record, bytes]]
 
@@ -106,5 +110,9 @@ class Recorder:
             save_entries(entries, self._tombstones)
         if issued := payloads[Record.ISSUED]:
             save_issued([_decode_issued(payload) for payload in issued])
+        if sampled := payloads[Record.SAMPLE]:
+            samples.save([_decode_sampled(payload) for payload in sampled], self._tombstones)
+        if matches := payloads[Record.NORMALIZED_MATCH]:
+            pairs.log_normalized([_decode_match(payload) for payload in matches], self._tombstones)
         if outcomes := payloads[Record.OUTCOME]:
             save_outcomes([_decode_outcome(payload) for payload in outcomes])

@@ -11,11 +11,13 @@ from evidence_app.calibration import pairs
 from evidence_app.ids import first_id_at
 from evidence_app.ledger import partition_name
 from evidence_app.models import Flag, Row
+from evidence_app.opportunities import samples
 from evidence_app.periods import Grain
 
 
 def apply(*, row_days: float, text_days: float) -> None:
     pairs.trim(text_days)
+    samples.trim(text_days)
     horizon = Grain.DAY.floor(timezone.now() - timedelta(days=row_days))
     delete_in_chunks(IssuedId.objects.filter(issued_at__lt=horizon))
     oldest = Row.objects.filter(id__lt=first_id_at(horizon)).order_by("id").values_list("created_at", flat=True).first()

@@ -10,7 +10,7 @@ from cache_app.models import Rule
 from cache_app.providers.direct import DirectCallError
 from evidence_app import repricing, unpriced
 from evidence_app.calibration import judge, licensing
-from evidence_app.calibration.windows import Subject
+from evidence_app.opportunities import analysis
 from pricing_app.importers import PriceFileError
 from pricing_app.refresh import import_if_new
 
@@ -46,7 +46,7 @@ def refresh_prices() -> None:
 @shared_task
 def recalibrate(rule_id: int, project_id: int | None = None, on_request: bool = False) -> None:
     if rule := Rule.objects.filter(pk=rule_id).first():
-        for subject in [Subject(rule, project_id)] if project_id else licensing.subjects_of(rule):
+        for subject in licensing.subjects_in(rule, project_id) if project_id else licensing.subjects_of(rule):
             licensing.recalibrate(subject, on_request=on_request)
 
 
@@ -65,3 +65,10 @@ def judge_pairs() -> None:
                 judge.suggest_labels(settings.JUDGE)
         except DirectCallError as error:
             logger.warning("The judge made no suggestions: %s", error)
+
+
+@shared_task
+def find_opportunities() -> None:
+    with alone(Lock.ANALYSIS) as is_ours:
+        if is_ours:
+            analysis.analyse_all()

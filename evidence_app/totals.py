@@ -39,6 +39,7 @@ class Totals:
     time_saved_ms: int
     savings: figures.LicensedSavings
     shadow_savings: figures.ShadowSavings
+    partial_savings: figures.PartialSavings
     provider_discount: figures.ProviderDiscount
     spend: figures.Spend
     metacost: figures.Metacost
@@ -79,15 +80,22 @@ class Accountant:
         for group in requests:
             claims[claim_of(group)].append(group)
         hits = [group for group in requests if group.status == Status.HIT]
+        partial = self._replayed([group for group in requests if group.status == Status.PARTIAL_HIT])
         spend, discount = self._spend_and_discount(requests)
         return Totals(
             requests=_requests(requests),
             errors=sum(group.errors for group in requests),
-            counts=_counts(requests, "status", REQUEST_STATUSES),
+            counts=_counts(requests, "status", (*REQUEST_STATUSES, *[Status.PARTIAL_HIT] * bool(partial.requests))),
             hits_by_kind=_counts(hits, "kind", Kind),
             time_saved_ms=sum(group.avoided_ms for group in hits),
             savings=self._savings(claims),
             shadow_savings=self._shadow(claims[Claim.SHADOW]),
+            partial_savings=figures.PartialSavings(
+                usd=partial.usd,
+                basis=replay_basis(self.prices.name, figures.APPORTIONED),
+                partial_hits=partial.requests,
+                unpriced_partial_hits=partial.unpriced,
+            ),
             provider_discount=discount,
             spend=spend,
             metacost=self._metacost(groups),

@@ -35,10 +35,12 @@ def verdicts(selection: Selection, *, with_labels: bool = True) -> Iterator[dict
         policy = rules[rule_id].policy() if rule_id in rules else DEFAULTS
         subject = {"rule": None if rule_id == NO_RULE else rule_id, "project": slugs[project_id]}
         seen = traffic[rule_id, project_id]
-        for kind, verdict in (
-            (Kind.EXACT, _exact(policy, seen)),
-            (Kind.SEMANTIC, _semantic(rules.get(rule_id), project_id, seen, with_labels)),
-        ):
+        has_normalized = policy.normalizer or any(kind == Kind.NORMALIZED for _, kind in seen)
+        for kind in Kind if has_normalized else (Kind.EXACT, Kind.SEMANTIC):
+            if kind is Kind.EXACT:
+                verdict = _exact(policy, seen)
+            else:
+                verdict = _labelled(rules.get(rule_id), project_id, kind, seen, with_labels)
             counts = {"hits": seen[Status.HIT, kind], "would_hits": seen[Status.WOULD_HIT, kind]}
             yield subject | {"kind": kind} | verdict | counts
 
@@ -57,9 +59,9 @@ def _exact(policy: Policy, traffic: Traffic) -> dict[str, Any]:
     return verdict
 
 
-def _semantic(rule: Rule | None, project_id: int, traffic: Traffic, with_labels: bool) -> dict[str, Any]:
-    if not rule or not rule.calibration or rule.semantic == SemanticMode.OFF:
+def _labelled(rule: Rule | None, project_id: int, kind: Kind, traffic: Traffic, with_labels: bool) -> dict[str, Any]:
+    if not rule or not rule.calibration or getattr(rule, kind) == SemanticMode.OFF:
         action = "Give the rule" if rule else "Add a rule with"
         calibration = '{"target": 0.95, "confidence": 0.95}'
-        return cannot_measure("no_policy", f"{action} a semantic mode and a calibration, such as {calibration}.")
-    return semantic_verdict(Subject(rule, project_id), has_traffic=bool(traffic), with_labels=with_labels)
+        return cannot_measure("no_policy", f"{action} a {kind} mode and a calibration, such as {calibration}.")
+    return semantic_verdict(Subject(rule, project_id, kind), has_traffic=bool(traffic), with_labels=with_labels)

@@ -1,7 +1,6 @@
 """Makes a new snapshot from a price file and the current snapshot."""
 
 import hashlib
-import re
 from dataclasses import dataclass
 
 from django.utils import timezone
@@ -11,12 +10,9 @@ from pricing_app import snapshots
 from pricing_app.cards import Card, PriceList, write_cards
 from pricing_app.importers import PriceFileError
 from pricing_app.importers.doubts import doubts
-from pricing_app.importers.litellm import read_litellm
-from pricing_app.importers.own_rates import read_own_rates
+from pricing_app.importers.files import read_price_file
 from pricing_app.models import Snapshot
 
-MAX_FILE_BYTES = 30 * 2**20
-_JSON_START = re.compile(rb"[\s\xef\xbb\xbf\xff\xfe\0]*[{\[]")
 _DOUBTS_SHOWN = 10
 
 
@@ -34,12 +30,7 @@ class Imported:
 
 def import_file(content: bytes, *, confirmed: bool = False, replace_own: bool = False) -> Imported:
     """Own rates survive, and a model that has left the list keeps its last price. The snapshot is not yet current."""
-    if len(content) > MAX_FILE_BYTES:
-        raise PriceFileError(f"A price file may be up to {MAX_FILE_BYTES // 2**20} MB.")
-    if content.startswith(b"PK"):
-        raise PriceFileError("This is a workbook or an archive. Save the sheet as CSV.")
-    is_list = bool(_JSON_START.match(content))
-    given = read_litellm(content) if is_list else read_own_rates(content)
+    is_list, given = read_price_file(content)
     current = snapshots.current()
     before = {card.key: card for card in current}
     given = [_with_listed_sizes(card, current) for card in given]

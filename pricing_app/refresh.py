@@ -6,7 +6,8 @@ import httpx
 
 from pricing_app import snapshots
 from pricing_app.importers import PriceFileError
-from pricing_app.imports import MAX_FILE_BYTES, import_file
+from pricing_app.importers.files import MAX_FILE_BYTES
+from pricing_app.imports import import_file
 from pricing_app.models import Snapshot
 
 

@@ -1,18 +1,12 @@
 """Loads snapshots as price lists, and says which is current."""
 
 from functools import lru_cache
-from importlib.resources import files
 
 from django.db import transaction
 
+from pricing_app.bundled import BUNDLED_NAME, bundled_cards
 from pricing_app.cards import PriceList
 from pricing_app.models import Activation, Snapshot
-
-BUNDLED_NAME = "litellm@2027-01-01#2f9ea8b"
-
-
-def bundled_cards() -> bytes:
-    return files("pricing_app").joinpath("data/bundled.json").read_bytes()
 
 
 @transaction.atomic

@@ -113,6 +113,26 @@ def backfill(model: str | None) -> None:
 
 
 @main.command()
+@click.argument("log", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
+@click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write a report with charts.")
+@click.option("--ttl", default=3600, type=click.IntRange(1, 366 * 86400), help="Seconds that an entry is kept.")
+@click.option("--scope", default="key", type=click.Choice(["key", "project"]), help="Who shares entries.")
+@click.option("--semantic/--no-semantic", default=None, help="By default, it runs on up to 2,000 requests.")
+@click.option("--prices", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="Rates to use first.")
+def simulate(log: tuple[Path, ...], ttl: int, scope: str, **options: Any) -> None:
+    """Say what the cache would have done with a log of traffic. No server or provider key is needed.
+
+    LOG is JSON Lines, gzipped or not: {"timestamp", "path", "request", "response"} with an optional "key",
+    LiteLLM's standard logging payloads, or OpenAI batch input and output files.
+    """
+    from cache_app.policy import Policy, Scope
+    from tokentriage.commands.simulate import run
+
+    run(log, Policy(ttl_seconds=ttl, scope=Scope(scope)), **options)
+
+
+@main.command()
 @click.argument("statement", type=click.File("rb"))
 def verify(statement: BinaryIO) -> None:
     """Recompute a downloaded JSON statement from the counts and rates inside it. No server is needed."""

@@ -19,7 +19,7 @@ def change(rule: Rule, access: Access, **fields: Any) -> Rule:
     before = audit.state_of(rule if rule.pk else None)
     for name, value in fields.items():
         setattr(rule, name, value)
-    if SemanticMode.LICENSED in fields.values():
+    if SemanticMode.LICENSED in fields.values() or "normalized" in fields:
         rule.calibration = rule.calibration or _CALIBRATION
     rule.full_clean()
     rule.save()

@@ -153,6 +153,7 @@ CELERY_BEAT_SCHEDULE = {
         "evidence_app.tasks.reprice": 10,
         "evidence_app.tasks.review_licences": 30,
         "evidence_app.tasks.judge_pairs": 30,
+        "evidence_app.tasks.find_opportunities": 10,
         "evidence_app.tasks.refresh_prices": min(60, PRICE_REFRESH_SECONDS),
     }.items()
 }

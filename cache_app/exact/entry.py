@@ -8,6 +8,15 @@ from pricing_app.usage import Usage
 ID_BYTES = 16
 
 
+class Variation(Struct, frozen=True, array_like=True, gc=False):
+    """What a rule took out of the request to normalize it."""
+
+    values: dict[str, str]
+    quoted: dict[str, list[str]]
+    """The words of each value that the answer repeats."""
+    answer: str
+
+
 class Entry(Struct, frozen=True, array_like=True, gc=False):
     id: bytes
     """The id of the request that paid for it."""
@@ -27,6 +36,11 @@ class Entry(Struct, frozen=True, array_like=True, gc=False):
     usage: Usage | None = None
     content_type: bytes = b""
     body: bytes = b""
+    alias: bytes = b""
+    """The key of its normalized request."""
+    variation: Variation | None = None
+    part_of: bytes = b""
+    """For one vector of a batch, which has an id of its own, the request that paid for it."""
 
     @property
     def served_model(self) -> str:

@@ -1,13 +1,16 @@
 """Rules say how the cache treats the requests that they match."""
 
+from collections.abc import Callable
 from enum import StrEnum
 from typing import Any
 
+from django.contrib.postgres.fields import ArrayField
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 
 from cache_app.models.access import Project, ProxyKey
+from cache_app.normalizing import MAX_PATTERN_LENGTH, MAX_SETTINGS, Normalizer, field_problem, pattern_problem
 from cache_app.policy import DEFAULTS, MAX_TTL_SECONDS, ExactMode, Policy, Scope, SemanticMode
 
 _MATCHING = ("project_id", "key_id", "model", "tag", "scope", "share_across_users")
@@ -61,6 +64,40 @@ class Rule(models.Model):
         help_text='The share of semantic hits that must be right, like {"target": 0.95, "confidence": 0.95}.',
     )
 
+    normalized = models.CharField(
+        max_length=16,
+        choices=choices(SemanticMode),
+        default=DEFAULTS.normalized.value,
+        help_text="For requests that match only once the three settings below are applied.",
+    )
+    ignore_fields = ArrayField(
+        models.CharField(max_length=200),
+        default=list,
+        blank=True,
+        help_text="Fields to leave out of the key, like temperature or messages.*.name.",
+    )
+    ignore_tool_order = models.BooleanField(default=False)
+    mask_patterns = models.JSONField(
+        default=list,
+        blank=True,
+        help_text='RE2 patterns to leave out of the key, like ["Signed in as (.+)"]. With a group, only the group is.',
+    )
+
+    trial_ttl_seconds = models.PositiveIntegerField(
+        "trial TTL seconds",
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(1), MaxValueValidator(MAX_TTL_SECONDS)],
+        help_text="Misses that this TTL would have hit are recorded as would-hits.",
+    )
+    trial_scope = models.CharField(max_length=16, choices=choices(Scope), blank=True, default="")
+    prompt_cache_marks = models.BooleanField(
+        default=False, help_text="Mark recurring prefixes for Anthropic's cache, if the client marked none."
+    )
+    split_embeddings = models.BooleanField(
+        default=False, help_text="Cache each input of a batch, and send only the missing ones."
+    )
+
     generation = models.IntegerField(default=0, editable=False)
     """Raised by a change to what may match what. Pairs, labels and licences belong to one generation."""
 
@@ -88,8 +125,21 @@ class Rule(models.Model):
             raise ValidationError({"tag": "A rule matches one tag, and a tag holds no comma."})
         if self.key and self.project_id not in (None, self.key.project_id):
             raise ValidationError({"key": f"This key is in the project '{self.key.project}', so nothing would match."})
+        self._check_list("ignore_fields", field_problem)
+        self._check_list("mask_patterns", pattern_problem)
         if self.calibration is not None and not self.calibration:  # Field validators skip empty values.
             raise ValidationError({"calibration": "Give a target and a confidence, or null."})
+
+    def _check_list(self, field: str, problem_of: Callable[[str], str]) -> None:
+        setattr(self, field, values := getattr(self, field) or [])
+        is_list = isinstance(values, list) and len(values) <= MAX_SETTINGS
+        if not is_list or not all(isinstance(value, str) and len(value) <= MAX_PATTERN_LENGTH for value in values):
+            raise ValidationError(
+                {field: f"Give a list of up to {MAX_SETTINGS} texts of {MAX_PATTERN_LENGTH} characters."}
+            )
+        for value in values:
+            if problem := problem_of(value) if value.isprintable() else "It holds a control character.":
+                raise ValidationError({field: f"{value!r}: {problem}"})
 
     def policy(self) -> Policy:
         return Policy(
@@ -105,4 +155,10 @@ class Rule(models.Model):
             ttl_seconds=self.ttl_seconds,
             threshold=self.threshold,
             generation=self.generation,
+            normalizer=Normalizer(tuple(self.ignore_fields), self.ignore_tool_order, tuple(self.mask_patterns)),
+            normalized=SemanticMode(self.normalized),
+            trial_ttl_seconds=self.trial_ttl_seconds,
+            trial_scope=Scope(self.trial_scope) if self.trial_scope else None,
+            prompt_cache_marks=self.prompt_cache_marks,
+            split_embeddings=self.split_embeddings,
         )

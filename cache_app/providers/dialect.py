@@ -42,6 +42,8 @@ class Reply(Struct, frozen=True):
     """Ids under which the provider now holds state for the caller."""
     text: str = ""
     """The answer, if it is complete and nothing but text."""
+    said: str = ""
+    """All that the model wrote, tool calls included."""
 
 
 class Question(Struct, frozen=True):
@@ -59,6 +61,7 @@ class Reader(ABC):
         self.flaw: Flaw | None = None
         self.issued: list[str] = []
         self.text = ""
+        self.said: list[str] = []
         self.ended = False
         """The stream's last event, or the whole body, has been read."""
 
@@ -85,12 +88,13 @@ class Reader(ABC):
         except MISSHAPEN:
             flaw = flaw or Flaw.UNREADABLE
         issued = tuple({name for name in self.issued if is_name(name)}) if self.issued else ()
-        return Reply(usage, flaw, issued, "" if flaw else self.text)
+        return Reply(usage, flaw, issued, "" if flaw else self.text, "\n".join(self.said))
 
     def _judge_answer(
         self, text: str, *, wants_json: bool, tool_arguments: list[str], other_output: bool
     ) -> Flaw | None:
         """An empty answer, or JSON that does not parse, is retried by its caller: a replay would trap that retry."""
+        self.said += [text, *tool_arguments]
         if any(arguments and not is_json(arguments) for arguments in tool_arguments):
             return Flaw.INVALID_JSON
         if tool_arguments or other_output:

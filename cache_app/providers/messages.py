@@ -90,6 +90,8 @@ class MessagesReader(Reader):
         self._block_types.add(block["type"])
         if block["type"] == "text":
             self._text.append(block.get("text", ""))
+        elif block.get("input"):
+            self.said.append(str(block["input"]))
 
     def _update(self, event: _Event) -> None:
         self._message |= event.delta or {}

@@ -114,6 +114,7 @@ class ResponsesReader(Reader):
             elif kind == "function_call":
                 arguments.append(item.get("arguments") or "")
             elif kind in _CLIENT_CALLS:
+                self.said.append(str(item))
                 other_output = True
             elif kind not in ("reasoning", "compaction"):
                 return Flaw.SERVER_TOOL

@@ -6,20 +6,21 @@ from django.db.models import QuerySet
 from cache_app.models import Rule
 from cache_app.semantic.terms import Gate, terms_of
 from evidence_app.models import Licence, Window
+from evidence_app.outcome import Kind
 
 
 def open_licences() -> QuerySet[Licence]:
     return Licence.objects.filter(ended_at=None).select_related("window").defer("window__arrays", "window__whitening")
 
 
-def rule_terms(rule: Rule) -> str:
-    return terms_of(rule.generation, settings.EMBEDDER)
+def rule_terms(rule: Rule, kind: str = Kind.SEMANTIC) -> str:
+    return rule.policy().normalized_terms if kind == Kind.NORMALIZED else terms_of(rule.generation, settings.EMBEDDER)
 
 
 def fits(window: Window, rule: Rule | None) -> bool:
     """Was the window opened under the rule as it is now?"""
     policy = {"target": window.target, "confidence": window.confidence}
-    return rule is not None and window.terms == rule_terms(rule) and rule.calibration == policy
+    return rule is not None and window.terms == rule_terms(rule, window.kind) and rule.calibration == policy
 
 
 def gate_of(licence: Licence) -> Gate:
@@ -32,9 +33,9 @@ def gate_of(licence: Licence) -> Gate:
     )
 
 
-def gates_in_force() -> dict[tuple[int, int], Gate]:
+def gates_in_force(kind: Kind = Kind.SEMANTIC) -> dict[tuple[int, int], Gate]:
     """A licence stops with the change that ends it, and does not wait for the task that records the end."""
-    licences = list(open_licences())
+    licences = list(open_licences().filter(window__kind=kind))
     rules = Rule.objects.in_bulk({licence.window.rule_id for licence in licences})
     return {
         (licence.window.rule_id, licence.window.project_id): gate_of(licence)

@@ -18,17 +18,23 @@ from evidence_app.calibration.gates import fits, open_licences
 from evidence_app.calibration.ladder import Level, Scorer
 from evidence_app.calibration.windows import Reading, Subject, current_window
 from evidence_app.models import Licence, Pair, Window
+from evidence_app.outcome import Kind
 
 logger = logging.getLogger(__name__)
 
 Ending = Licence.Ending
 
 
+def subjects_in(rule: Rule, project_id: int) -> list[Subject]:
+    kinds = (Kind.SEMANTIC, Kind.NORMALIZED) if rule.policy().normalizer else (Kind.SEMANTIC,)
+    return [Subject(rule, project_id, kind) for kind in kinds]
+
+
 def subjects_of(rule: Rule) -> Iterator[Subject]:
     projects = Pair.objects.filter(rule_id=rule.pk).order_by("project_id").values_list("project_id", flat=True)
     after = 0
     while (project_id := projects.filter(project_id__gt=after).first()) is not None:
-        yield Subject(rule, project_id)
+        yield from subjects_in(rule, project_id)
         after = project_id
 
 
@@ -38,9 +44,9 @@ def review_all() -> None:
     for licence in open_licences():
         if not fits(licence.window, rules.get(licence.window.rule_id)):
             _end(licence, Ending.TERMS)
-    for rule_id, project_id in set(Window.objects.values_list("rule_id", "project_id")):
+    for rule_id, project_id, kind in set(Window.objects.values_list("rule_id", "project_id", "kind")):
         if rule_id in rules:
-            recalibrate(Subject(rules[rule_id], project_id))
+            recalibrate(Subject(rules[rule_id], project_id, Kind(kind)))
 
 
 @transaction.atomic
@@ -49,7 +55,7 @@ def recalibrate(subject: Subject, *, on_request: bool = False) -> None:
     hold(Lock.CALIBRATION)
     if (licence := subject.licence()) and (ending := _reason_to_end(subject, licence)):
         _end(licence, ending)
-        subject, licence = Subject(subject.rule, subject.project_id), None
+        subject, licence = Subject(subject.rule, subject.project_id, subject.kind), None
     if licence and not _still_passes(licence):
         _withdraw(licence)
         licence = None

@@ -2,24 +2,72 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from typing import Any
 from uuid import UUID
 
 import numpy as np
 from django.db.models import Count, QuerySet
 from django.utils import timezone
+from msgspec import Struct
 
-from cache_app.bulk import delete_in_chunks
+from cache_app.bulk import Lock, delete_in_chunks, hold
 from cache_app.exact.entry import Entry, unpack
+from cache_app.exact.tombstones import Tombstones
 from cache_app.semantic.index import storable
 from cache_app.semantic.matching import Neighbour
 from cache_app.semantic.scorer import Vectors
 from evidence_app.models import Pair, Window
 
 MAX_PAIRS = 20_000
-"""For each rule and project, beside those that a window holds."""
+"""For each rule, project and terms, beside those that a window holds."""
 
 
-def log(
+class NormalizedMatch(Struct):
+    asker: Entry
+    cached: bytes
+    """The entry, packed without its body."""
+    question: str
+    values: dict[str, str]
+    rule_id: int
+    terms: str
+    is_served: bool
+    licence_id: int | None
+
+
+def log(asker: Entry, question: str, vector: Vectors, candidate: Neighbour, **facts: Any) -> None:
+    _pair(asker, question, vector, candidate, **facts).save()
+
+
+def log_normalized(matches: Sequence[NormalizedMatch], tombstones: Tombstones) -> None:
+    """Safe to repeat. Call it in a transaction."""
+    hold(Lock.PURGE, shared=True)
+    tombstones.refresh()
+    made, no_vector = [], np.zeros(0, np.float32)
+    for match in matches:
+        cached = unpack(match.cached)
+        if cached.variation and not (tombstones.covers(cached) or tombstones.covers(match.asker)):
+            asked, earlier = _side_by_side(match.question, match.values, cached.variation.values)
+            candidate = Neighbour(1.0, storable(earlier), storable(cached.variation.answer), no_vector, match.cached)
+            facts = {name: getattr(match, name) for name in ("rule_id", "terms", "is_served", "licence_id")}
+            made.append(_pair(match.asker, asked, no_vector, candidate, **facts))
+    Pair.objects.bulk_create(made, ignore_conflicts=True, batch_size=500)
+
+
+def _side_by_side(question: str, values: dict[str, str], cached_values: dict[str, str]) -> tuple[str, str]:
+    """Each side is the last message, with its own values of the parts in which the two requests differ."""
+    differing = [place for place in values | cached_values if values.get(place) != cached_values.get(place)]
+    cached_question = question
+    for place in differing:
+        if " #" in place and place in values and place in cached_values:
+            cached_question = cached_question.replace(values[place], cached_values[place], 1)
+    asked, earlier = (
+        "\n".join(f"{place}: {side.get(place, '(absent)')[:300]}" for place in differing[:20])
+        for side in (values, cached_values)
+    )
+    return f"{question}\n\n{asked}", f"{cached_question}\n\n{earlier}"
+
+
+def _pair(
     asker: Entry,
     question: str,
     vector: Vectors,
@@ -29,9 +77,9 @@ def log(
     terms: str,
     is_served: bool,
     licence_id: int | None,
-) -> None:
+) -> Pair:
     cached = unpack(candidate.header)
-    Pair.objects.create(
+    return Pair(
         **Pair.columns_of(asker) | {"served_model": cached.served_model},
         request_id=UUID(bytes=asker.id),
         rule_id=rule_id,
@@ -67,9 +115,12 @@ def trim(text_days: float) -> None:
     delete_in_chunks(old.filter(drawn_at=None))
     erase(old)
     crowded = (
-        Pair.objects.order_by().values("rule_id", "project_id").annotate(pairs=Count("*")).filter(pairs__gt=MAX_PAIRS)
+        Pair.objects.order_by()
+        .values("rule_id", "project_id", "terms")
+        .annotate(pairs=Count("*"))
+        .filter(pairs__gt=MAX_PAIRS)
     )
-    for subject in crowded.values("rule_id", "project_id"):
+    for subject in crowded.values("rule_id", "project_id", "terms"):
         pairs = Pair.objects.filter(**subject)
         spare = pairs.filter(drawn_at=None, id__lt=pairs.values_list("id", flat=True)[MAX_PAIRS - 1])
         if window := Window.objects.filter(**subject).only("first_request", "last_request").first():

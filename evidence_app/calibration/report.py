@@ -78,6 +78,7 @@ def licence_json(licence: Licence) -> dict[str, Any]:
     window = licence.window
     return {
         "licence": licence.pk,
+        "kind": window.kind,
         "method": METHOD,
         "effective_threshold": licence.effective_threshold,
         "scorer": licence.scorer,

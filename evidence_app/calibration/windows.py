@@ -18,6 +18,7 @@ from evidence_app.calibration.gates import fits, open_licences, rule_terms
 from evidence_app.calibration.ladder import Scorer, Standing, design
 from evidence_app.calibration.marks import UNLABELLED
 from evidence_app.models import Licence, Pair, Window
+from evidence_app.outcome import Kind
 from evidence_app.periods import BEGINNING
 
 _GROWTH = 3
@@ -32,16 +33,23 @@ class Subject:
 
     rule: Rule
     project_id: int
+    kind: Kind = Kind.SEMANTIC
+
+    @cached_property
+    def terms(self) -> str:
+        return rule_terms(self.rule, self.kind)
 
     @property
     def columns(self) -> dict[str, int]:
         return {"rule_id": self.rule.pk, "project_id": self.project_id}
 
     def licences(self) -> QuerySet[Licence]:
-        return Licence.objects.filter(window__rule_id=self.rule.pk, window__project_id=self.project_id)
+        return Licence.objects.filter(
+            window__rule_id=self.rule.pk, window__project_id=self.project_id, window__kind=self.kind
+        )
 
     def licence(self) -> Licence | None:
-        return open_licences().filter(window__rule_id=self.rule.pk, window__project_id=self.project_id).first()
+        return (open_licences() & self.licences()).first()
 
     @cached_property
     def since(self) -> datetime:
@@ -50,12 +58,10 @@ class Subject:
         return revoked or BEGINNING
 
     def pairs(self) -> QuerySet[Pair]:
-        return Pair.objects.filter(
-            **self.columns, terms=rule_terms(self.rule), is_erased=False, created_at__gt=self.since
-        )
+        return Pair.objects.filter(**self.columns, terms=self.terms, is_erased=False, created_at__gt=self.since)
 
     def windows(self) -> QuerySet[Window]:
-        windows = Window.objects.filter(**self.columns, terms=rule_terms(self.rule), opened_at__gt=self.since)
+        windows = Window.objects.filter(**self.columns, terms=self.terms, opened_at__gt=self.since)
         return windows.defer("arrays", "whitening")
 
     def window(self) -> "Reading | None":
@@ -125,7 +131,10 @@ def _open(subject: Subject) -> Reading | None:
     if previous := subject.windows().first():
         attempt = previous.attempt + Reading(previous).has_spent_risk
     policy: Any = subject.rule.calibration
-    scores, thresholds, whitening = design(np.array(cosines), *pairs.read_vectors(list(stored)), attempt, **policy)
+    if subject.kind is Kind.NORMALIZED:  # Such matches have no score, so they pass or fail as one level.
+        scores, thresholds, whitening = {Scorer.COSINE: np.array(cosines)}, {Scorer.COSINE: [1.0]}, None
+    else:
+        scores, thresholds, whitening = design(np.array(cosines), *pairs.read_vectors(list(stored)), attempt, **policy)
     arrays = io.BytesIO()
     np.savez(
         arrays,
@@ -136,7 +145,8 @@ def _open(subject: Subject) -> Reading | None:
     window = Window.objects.create(
         **subject.columns,
         **policy,
-        terms=rule_terms(subject.rule),
+        kind=subject.kind,
+        terms=subject.terms,
         attempt=attempt,
         first_request=min(requests),
         last_request=max(requests),

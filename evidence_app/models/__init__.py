@@ -1,8 +1,10 @@
 from evidence_app.models.accounts import Repricing, Statement
 from evidence_app.models.calibration import Flag, Label, Licence, Pair, Window
 from evidence_app.models.ledger import BandEdge, CostState, Gap, Rollup, Row, StoredTariff
+from evidence_app.models.samples import Analysis, Sample
 
 __all__ = [
+    "Analysis",
     "BandEdge",
     "CostState",
     "Flag",
@@ -13,6 +15,7 @@ __all__ = [
     "Repricing",
     "Rollup",
     "Row",
+    "Sample",
     "Statement",
     "StoredTariff",
     "Window",

@@ -14,6 +14,7 @@ class Window(models.Model):
 
     rule_id = models.BigIntegerField(db_index=True)
     project = models.ForeignKey(Project, models.CASCADE, related_name="+")
+    kind = models.TextField(default="semantic")
     terms = models.TextField()
     target = models.FloatField()
     confidence = models.FloatField()

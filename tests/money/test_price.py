@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from cache_app.providers import DIALECTS
+from pricing_app.bundled import BUNDLED_NAME, bundled_cards
 from pricing_app.cards import PriceList, write_cards
 from pricing_app.cost import Unpriced, price
 from pricing_app.importers.litellm import read_litellm
 from pricing_app.money import digits, display
-from pricing_app.snapshots import BUNDLED_NAME, bundled_cards
 from pricing_app.usage import SideCall, Tariff, Tokens, Usage
 from tests.support import replies
 from tests.support.environment import public_data

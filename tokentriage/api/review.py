@@ -87,6 +87,7 @@ class NextPair(APIView):
         besides = [int(pair_id) for pair_id in asked.get("besides", "").split(",") if pair_id]
         for subject in subjects_of(asked["rule"]):
             is_wanted = "project" not in asked or asked["project"].pk == subject.project_id
+            is_wanted = is_wanted and asked.get("kind", subject.kind) == subject.kind
             if (
                 is_wanted
                 and access.covers(subject.project_id)

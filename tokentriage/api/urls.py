@@ -4,7 +4,7 @@ from drf_spectacular.renderers import OpenApiJsonRenderer, OpenApiJsonRenderer2
 from drf_spectacular.views import SpectacularAPIView
 from rest_framework.routers import SimpleRouter
 
-from tokentriage.api import audit, configuration, entries, exports, ledger, prices, review, statements
+from tokentriage.api import audit, configuration, entries, exports, ledger, opportunities, prices, review, statements
 from tokentriage.api.failures import no_such_path
 
 router = SimpleRouter(trailing_slash=False)
@@ -30,6 +30,10 @@ urlpatterns = [
     path("cache/windows/<int:pk>", review.WindowView.as_view()),
     path("review/next", review.NextPair.as_view()),
     path("requests/<uuid:pk>/flag", review.FlagView.as_view()),
+    path("requests/<uuid:pk>/diagnosis", opportunities.Diagnosis.as_view()),
+    path("opportunities", opportunities.Opportunities.as_view()),
+    path("opportunities/<slug:opportunity_id>/try", opportunities.Adopt.as_view(as_trial=True)),
+    path("opportunities/<slug:opportunity_id>/apply", opportunities.Adopt.as_view()),
     path("prices/unpriced", prices.Unpriced.as_view()),
     path("prices/backfill", prices.Backfill.as_view()),
     path("exports/requests.csv", exports.RequestsCsv.as_view()),

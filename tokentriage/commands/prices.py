@@ -8,7 +8,8 @@ import click
 from evidence_app.selection import Selection
 from evidence_app.unpriced import unpriced_models
 from pricing_app.importers import PriceFileError
-from pricing_app.imports import MAX_FILE_BYTES, ImplausibleRatesError, Imported
+from pricing_app.importers.files import MAX_FILE_BYTES
+from pricing_app.imports import ImplausibleRatesError, Imported
 from pricing_app.money import display, read_exact_json
 from tokentriage import pricing
 from tokentriage.audit import COMMAND_LINE

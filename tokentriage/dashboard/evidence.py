@@ -55,7 +55,7 @@ def queues(request: HttpRequest, access: Access) -> HttpResponse:
 
 def _subject(access: Access, rule_id: int, slug: str, kind: str) -> Subject:
     rule = get_object_or_404(access.rules().exclude(calibration=None), pk=rule_id)
-    return Subject(rule, get_object_or_404(access.projects(), slug=slug).pk)
+    return Subject(rule, get_object_or_404(access.projects(), slug=slug).pk, Kind(kind))
 
 
 @ensure_csrf_cookie

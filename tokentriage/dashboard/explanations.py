@@ -5,6 +5,7 @@ from typing import Any
 from evidence_app.outcome import Kind, Status
 
 _PHRASES = {
+    "trial": "Only the settings on trial would have matched it.",
     "no_cache": "The caller asked for a fresh answer (no-cache).",
     "no_store": "The caller asked that nothing be kept (no-store).",
     "max_age": "The entry was older than the caller's max-age.",
@@ -57,7 +58,9 @@ def why(row: Any) -> str:
         for code in dict.fromkeys((row.reason, row.semantic_note, row.error))
         if code
     ]
-    if row.kind:
+    if row.status == Status.PARTIAL_HIT:
+        sentences.insert(0, "Inputs of this batch were in the cache, and only the others were sent.")
+    elif row.kind:
         likeness = {
             Kind.EXACT: "An identical request",
             Kind.SEMANTIC: f"A similar question (cosine {row.similarity or 0:.3f})",

@@ -1,5 +1,44 @@
+"""Why requests miss, ranked by what each remedy could save."""
+
+import json
+from decimal import Decimal
+
+from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST
+
+from cache_app.models import Rule
+from evidence_app.opportunities.ranking import span_words
+from tokentriage import remedies
+from tokentriage.access import ADMINS, SEE_DOLLARS, Access
+from tokentriage.api.opportunities import OwnerFilters
+from tokentriage.dashboard.pages import page
+
+_SHOWN = 50
 
 
-def index(request: HttpRequest) -> HttpResponse:
-    return HttpResponse()
+@page(SEE_DOLLARS)
+def index(request: HttpRequest, access: Access) -> HttpResponse:
+    given = {name: request.GET[name] for name in ("project", "rule") if request.GET.get(name)}
+    report = remedies.listed(OwnerFilters.read(given, access).selection, access)
+    rules, found = Rule.objects.in_bulk(), report["results"][:_SHOWN]
+    for one in found:
+        curve = one["evidence"]["ttl_curve"]
+        for figure in (one["could_save"], *(point["could_save"] for point in curve)):
+            figure["usd"] = figure["usd"] and Decimal(bytes(figure["usd"]).decode())
+        for point in curve:
+            point["ttl"] = span_words(point["ttl_seconds"])
+        changes = {name: value for name, value in (one["settings"] or one["trial"]).items() if value}
+        one |= {"rule": rules.get(one["rule"]), "changes": json.dumps(changes, ensure_ascii=False) if changes else ""}
+    context = {"found": found, "projects": access.projects(), "given": given, "section": "opportunities"}
+    return render(request, "dashboard/opportunities.html", context | report)
+
+
+@require_POST
+@page(ADMINS)
+def adopt(request: HttpRequest, access: Access, opportunity_id: str, how: str) -> HttpResponse:
+    rule = remedies.adopt(opportunity_id, access, as_trial=how == "try")
+    outcome = "What it would have served shows as would-hits." if how == "try" else "It holds from now on."
+    messages.success(request, f"The rule '{rule}' is changed. {outcome}")
+    return redirect("opportunities")

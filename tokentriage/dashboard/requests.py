@@ -11,6 +11,7 @@ from rest_framework import serializers
 
 from cache_app.models import Project, ProxyKey, Rule, StoredEntry
 from evidence_app.models import Row
+from evidence_app.opportunities.diagnosis import diagnose
 from evidence_app.outcome import REQUEST_STATUSES
 from evidence_app.receipts import receipts_for
 from evidence_app.totals import totals_for
@@ -69,7 +70,7 @@ def detail(request: HttpRequest, access: Access, pk: UUID) -> HttpResponse:
         "row": row,
         "receipt": receipt,
         "why": why(row),
-        "rule": Rule.objects.filter(pk=row.rule_id or 0).first(),
+        "diagnosis": diagnose(row, with_text=access.role in SEE_TEXT),
         "charges": _priced(receipt.cost_charges),
         "source_charges": _priced(receipt.source_charges),
         "entry_id": StoredEntry.objects.filter(pk=row.source_request or row.pk).values_list("pk", flat=True).first(),

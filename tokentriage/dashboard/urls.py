@@ -13,6 +13,7 @@ urlpatterns = [
     path("requests/<uuid:pk>", requests.detail, name="request"),
     path("requests/<uuid:pk>/flag", requests.flag, name="flag"),
     path("opportunities", opportunities.index, name="opportunities"),
+    re_path(r"^opportunities/(?P<opportunity_id>\w+)/(?P<how>try|apply)$", opportunities.adopt, name="adopt"),
     path("evidence", evidence.evidence, name="evidence"),
     path("review", evidence.queues, name="review"),
     re_path(f"{_QUEUE}$", evidence.review, name="queue"),

@@ -13,6 +13,7 @@ from cache_app.keyspace import Keyspace
 from cache_app.semantic.terms import Gate
 from evidence_app.budgets import recorded_use
 from evidence_app.calibration.gates import gates_in_force
+from evidence_app.outcome import Kind
 from pricing_app import snapshots
 from pricing_app.cards import PriceList
 
@@ -34,8 +35,8 @@ class LiveConfig(Batcher[None, None]):
     directory: Directory
     prices: PriceList
     keys: Keyspace
-    gates: dict[tuple[int, int], Gate]
-    """The licences in force, by rule and project."""
+    gates: dict[Kind, dict[tuple[int, int], Gate]]
+    """The licences in force, by kind, and then by rule and project."""
 
     def __init__(self) -> None:
         self.tombstones = Tombstones()
@@ -74,7 +75,8 @@ class LiveConfig(Batcher[None, None]):
             directory = Directory.load()
             # Read first, so that no budget is in force before it is known what has been spent of it.
             self.recorded_use = recorded_use(directory.limits, time.time())
-            self.directory, self.gates = directory, gates_in_force()
+            gates = {kind: gates_in_force(kind) for kind in (Kind.SEMANTIC, Kind.NORMALIZED)}
+            self.directory, self.gates = directory, gates
             self._version, self._next_use_reading = version, time.time() + 1
         if self.directory.limits and (now := time.time()) >= self._next_use_reading:
             self.recorded_use = recorded_use(self.directory.limits, now)

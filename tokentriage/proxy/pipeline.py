@@ -13,7 +13,7 @@ from cache_app.providers.needs import Needs
 from cache_app.providers.upstream import Target
 from evidence_app.ids import as_text
 from evidence_app.outcome import Kind, Status, UsageSource
-from tokentriage.proxy import allowance, gate, semantic, settlement
+from tokentriage.proxy import allowance, batches, gate, normalized, sampling, semantic, settlement, trial
 from tokentriage.proxy.client import client_left
 from tokentriage.proxy.controls import read_controls
 from tokentriage.proxy.headers import error_headers, saving_headers
@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 async def run(visit: Visit) -> None:
     try:
         await _answer(visit)
+        sampling.sample(visit)
     except ProxyError as error:
         await _refuse(visit, error)
     except Exception:
@@ -58,8 +59,12 @@ async def _answer(visit: Visit) -> None:
         )
 
     outcome.reason = _reason_to_bypass(visit, needs)
-    if not outcome.reason and (entry := await _consult_exact_tier(visit) or await semantic.consult(visit)):
+    if not outcome.reason and (entry := await _consult_cache(visit)):
         await _replay(visit, entry)
+        return
+    visit.batch = await batches.consult(visit)
+    if visit.batch and not visit.batch.missing:
+        await batches.answer_without_call(visit, visit.batch)
         return
     if caller.limits and visit.dialect.reader:
         await allowance.admit_call(visit, needs)
@@ -95,7 +100,16 @@ def _reason_to_bypass(visit: Visit, needs: Needs) -> str:
         return "no_store"
     if needs.bypass:
         return needs.bypass
-    return "exact_off" if visit.policy.exact is ExactMode.OFF and not semantic.is_serving(visit) else ""
+    is_off = visit.policy.exact is ExactMode.OFF and not (semantic.is_serving(visit) or normalized.is_serving(visit))
+    return "exact_off" if is_off else ""
+
+
+async def _consult_cache(visit: Visit) -> Entry | None:
+    """From the surest kind of match to the least sure."""
+    if entry := await _consult_exact_tier(visit) or await normalized.consult(visit):
+        return entry
+    await trial.consult(visit)
+    return await semantic.consult(visit)
 
 
 async def _consult_exact_tier(visit: Visit) -> Entry | None:

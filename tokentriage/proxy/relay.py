@@ -5,13 +5,14 @@ from contextlib import suppress
 
 from aiohttp import ClientResponse
 
+from cache_app.providers import cache_marks
 from cache_app.providers.dialect import Flaw, Reader, Reply
 from cache_app.providers.errors import ProxyError
 from cache_app.providers.sse import EventSplitter, data_of
 from cache_app.providers.upstream import MAX_REPLY_BYTES, NETWORK_ERRORS, UNREACHABLE, relayed_headers, too_large
 from evidence_app.outcome import UsageSource
 from pricing_app.usage import Tariff
-from tokentriage.proxy import settlement
+from tokentriage.proxy import batches, settlement
 from tokentriage.proxy.client import CLIENT_LEFT
 from tokentriage.proxy.headers import upstream_headers
 from tokentriage.proxy.visit import Visit
@@ -58,6 +59,8 @@ async def _open(visit: Visit) -> ClientResponse:
         visit.own_credential or target.credential
     )
     body = dialect.asking_for_usage(visit.body, visit.request) if target.ask_stream_usage else visit.body
+    if visit.policy.prompt_cache_marks and dialect.name == "messages":
+        body = _with_cache_marks(visit)
     url = target.url(dialect.path, client.scope["query_string"].decode("latin-1"))
     if dialect.reader:
         visit.outcome.usage_source = UsageSource.MISSING
@@ -69,6 +72,16 @@ async def _open(visit: Visit) -> ClientResponse:
         raise
 
 
+def _with_cache_marks(visit: Visit) -> bytes:
+    target, outcome = visit.target, visit.outcome
+    if cache_marks.has_marks(visit.body):
+        return visit.body
+    card = visit.prices.find(target.name, target.provider, outcome.model)
+    found = cache_marks.boundaries(visit.request, (outcome.project_id, target.identity, visit.own_credential))
+    marks = visit.worker.prefixes.worth_marking(found, visit.started_at, card.prompt_cache_min_tokens if card else None)
+    return cache_marks.marked(visit.body, visit.request, marks) if marks else visit.body
+
+
 async def _relay_whole(
     visit: Visit, response: ClientResponse, reader: Reader | None, content_type: bytes
 ) -> tuple[Reply, bytes]:
@@ -78,6 +91,8 @@ async def _relay_whole(
     if reader:
         reader.read_body(body)
         reply = reader.reply()
+        if visit.batch:
+            body = await batches.complete(visit, visit.batch, reply, body)
     visit.outcome.http_status = response.status
     if visit.client.is_known_to_have_left():
         visit.outcome.error = CLIENT_LEFT

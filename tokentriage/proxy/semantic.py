@@ -14,20 +14,17 @@ from tokentriage.matcher.protocol import Find, Finding, Observe, Probe, Remember
 from tokentriage.proxy.visit import Visit
 
 
-def _licence(visit: Visit) -> Gate | None:
-    gate = visit.worker.config.gates.get((visit.policy.rule_id or 0, visit.caller.project_id))
-    return gate if gate and (gate.lapses_at is None or visit.started_at < gate.lapses_at) else None
-
-
 def is_serving(visit: Visit) -> bool:
-    mode = visit.policy.semantic
-    return mode is SemanticMode.SERVE or (mode is SemanticMode.LICENSED and _licence(visit) is not None)
+    return visit.serves(Kind.SEMANTIC, visit.policy.semantic)
 
 
 async def consult(visit: Visit) -> Entry | None:
     """After an exact miss, the entry to serve, if there is one. Otherwise it leaves a probe for after the call."""
     worker, outcome, lookup = visit.worker, visit.outcome, visit.lookup
-    if visit.policy.semantic is SemanticMode.OFF or worker.matcher.state == "off" or outcome.kind or not lookup:
+    if visit.policy.semantic is SemanticMode.OFF or worker.matcher.state == "off" or not lookup:
+        return None
+    # A match in shadow of another kind must not take the place of a hit.
+    if outcome.kind and (lookup.entry or lookup.leader or not is_serving(visit)):
         return None
     probe = _probe(visit)
     if not probe or not probe.is_served or probe.skip_lookup:
@@ -69,7 +66,7 @@ def _probe(visit: Visit) -> Probe | None:
         skip_lookup=visit.controls.no_cache,
         rule_id=policy.rule_id,
         generation=policy.generation,
-        gate=_licence(visit) or Gate(policy.threshold),
+        gate=visit.licence(Kind.SEMANTIC) or Gate(policy.threshold),
         is_served=is_served,
     )
 

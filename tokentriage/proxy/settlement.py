@@ -8,7 +8,7 @@ from cache_app.ownership import Issued
 from cache_app.providers.dialect import Flaw, Reply
 from evidence_app.journal import Record, frame
 from evidence_app.outcome import Kind, Status, UsageSource
-from tokentriage.proxy import allowance, semantic
+from tokentriage.proxy import allowance, normalized, semantic, trial
 from tokentriage.proxy.visit import Visit
 
 # Another try may well succeed after these, so a waiting request takes over. Otherwise each makes its own call.
@@ -27,6 +27,7 @@ class _Nobody:
 
 async def settle(visit: Visit, reply: Reply, body: bytes, content_type: bytes) -> None:
     outcome, lookup = visit.outcome, visit.lookup
+    visit.said = reply.said
     if reply.usage:
         outcome.usage_source, outcome.usage = UsageSource.PROVIDER, visit.prices.timed(reply.usage, visit.started_at)
     if visit.dialect.reader and (reply.flaw is Flaw.ERROR or (reply.flaw is Flaw.UNFINISHED and not reply.usage)):
@@ -83,6 +84,10 @@ async def _record_and_store(visit: Visit, reply: Reply, body: bytes, content_typ
         visit.record()
         worker.exact.release(lookup, unshared=outcome.not_stored not in _PASSING)
     else:
+        if visit.alias:
+            entry = await normalized.remember(visit, visit.alias, entry, reply.said)
+        if visit.trial_key:
+            await trial.remember(visit, entry)
         packed = pack(entry)
         visit.record(b"" if worker.journal.failure else frame(Record.ENTRY, packed))
         await worker.exact.store(lookup, entry, packed)

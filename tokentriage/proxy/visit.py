@@ -2,7 +2,7 @@
 
 import logging
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -10,9 +10,11 @@ from cache_app.counters import Reservation
 from cache_app.directory import Caller
 from cache_app.exact.entry import Entry
 from cache_app.exact.tier import Lookup
-from cache_app.policy import DEFAULTS
+from cache_app.normalizing import Normalized
+from cache_app.policy import DEFAULTS, SemanticMode
 from cache_app.providers.dialect import Json
 from cache_app.providers.upstream import Headers, Target
+from cache_app.semantic.terms import Gate
 from evidence_app.ids import as_text, new_id
 from evidence_app.journal import Record, frame
 from evidence_app.outcome import Kind, Outcome, Status
@@ -29,10 +31,26 @@ _LOGGED = ("project_id", "key_id", "endpoint", "upstream", "status", "http_statu
 _encode = msgspec.msgpack.Encoder().encode
 
 
+class Alias(NamedTuple):
+    key: bytes
+    normalized: Normalized
+
+
+class Batch(NamedTuple):
+    keys: list[bytes]
+    found: list[Entry | None]
+    missing: list[Any]
+
+
 class Visit:
     target: Target
     body: bytes
     request: Json
+    alias: Alias | None = None
+    """Set if later requests that normalize alike should find this one's entry."""
+    trial_key = b""
+    batch: Batch | None = None
+    said = ""
 
     def __init__(
         self, worker: Worker, client: Client, route: Route, caller: Caller, dated: float | None = None
@@ -62,6 +80,13 @@ class Visit:
             route.dialect.name,
             route.upstream[:64] if route.upstream.isprintable() else "",
         )
+
+    def licence(self, kind: Kind) -> Gate | None:
+        gate = self.worker.config.gates[kind].get((self.policy.rule_id or 0, self.caller.project_id))
+        return gate if gate and (gate.lapses_at is None or self.started_at < gate.lapses_at) else None
+
+    def serves(self, kind: Kind, mode: SemanticMode) -> bool:
+        return mode is SemanticMode.SERVE or (mode is SemanticMode.LICENSED and self.licence(kind) is not None)
 
     def match(self, status: Status, kind: Kind, entry: Entry) -> None:
         self.matched = entry

@@ -9,11 +9,14 @@ from functools import partial
 from django.conf import settings
 
 from cache_app.counters import Counters
+from cache_app.exact.pointers import Pointers
 from cache_app.exact.tier import ExactTier
 from cache_app.ownership import Ownership
 from cache_app.pipes import PostgresPipe, RedisPipe
+from cache_app.providers.cache_marks import Recurrence
 from cache_app.providers.upstream import UpstreamClient
 from evidence_app.journal import Journal
+from evidence_app.opportunities.sampler import Sampler
 from tokentriage.matcher.link import MatcherLink
 from tokentriage.proxy.live import LiveConfig
 from tokentriage.proxy.presence import Presence
@@ -30,6 +33,9 @@ class Worker:
     ownership: Ownership
     matcher: MatcherLink
     counters: Counters
+    pointers: Pointers
+    prefixes: Recurrence
+    sampler: Sampler | None
     via: str
     """Sent upstream, so that a request that comes back to this installation is recognised."""
     logs_every_request: bool
@@ -67,6 +73,9 @@ async def running_worker(port: int, local_workers: int = 1) -> AsyncIterator[Wor
             counters=Counters(
                 redis, config.keys, lambda name: config.recorded_use.get(name, 0), lambda: presence.workers
             ),
+            pointers=Pointers(redis, config.keys),
+            prefixes=Recurrence(),
+            sampler=Sampler() if environment.sampling == "on" else None,
             logs_every_request=environment.log_requests == "all",
             via=f"1.1 tokentriage-{config.keys.installation}",
             max_body_bytes=int(environment.max_body_mb * 2**20),

@@ -133,6 +133,9 @@ class Environment:
     max_cache_mb: float = _variable(4096, "Beyond this, the entries that would expire soonest are evicted.", _positive)
     row_days: float = _variable(400, "How long rows are kept. Totals and statements are kept for good.", _positive)
     text_days: float = _variable(30, "How long review pairs and samples keep their text.", _positive)
+    sampling: str = _variable(
+        "on", "`off` keeps no sample of requests, and so finds no opportunities.", _one_of("on", "off")
+    )
     webhook_url: str = _variable("", "Where alerts are posted. Unset, there are none.", _url("https", "http"))
     webhook_secret: str = _variable("", "Signs each alert, as `X-TT-Signature: sha256=HMAC` of its body.")
     log_format: str = _variable("text", "`text` or `json`.", _one_of("text", "json"))

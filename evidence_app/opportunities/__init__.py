@@ -1,0 +1,1 @@
+"""Why requests miss, and what each remedy could save."""

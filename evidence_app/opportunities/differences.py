@@ -1,0 +1,178 @@
+"""Says how two requests differ, and which rule setting would make them match."""
+
+import re
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+import msgspec
+
+from cache_app.normalizing import Normalizer, field_problem, tool_name
+from cache_app.providers.dialect import Dialect, Json
+from cache_app.providers.prompts import is_instruction, turns_of
+
+TIMESTAMP = r"\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?"
+VOLATILE = {
+    "a timestamp": TIMESTAMP,
+    "a time of day": r"\b\d\d?:\d\d(?::\d\d(?:\.\d+)?)?\b",
+    "a Unix time": r"\b1\d{9}(?:\d{3})?(?:\.\d+)?\b",
+    "a UUID": r"\b[0-9a-fA-F]{8}-(?:[0-9a-fA-F]{4}-){3}[0-9a-fA-F]{12}\b",
+    "a random id": r"\b[0-9a-f]{16,64}\b",
+}
+_VOLATILE = {name: re.compile(pattern) for name, pattern in VOLATILE.items()}
+_TOKEN = re.compile(r"\w+|\W")
+_LEAD_IN = re.compile(r"\w[^\n.!?]{5,}$")
+_STOPS = '\n.,;!?()<>"'
+_SHOWN = 120
+_MOST_TOKENS = 400
+_PROMPT_FIELDS = ("messages", "input", "system", "instructions")
+
+
+class Cause(StrEnum):
+    TTL = "ttl"
+    SCOPE = "scope"
+    SHADOW = "shadow"
+    VOLATILE_TEXT = "volatile_text"
+    PERSONAL_TEXT = "personal_text"
+    TOOL_ORDER = "tool_order"
+    PARAMETER = "parameter"
+    VOLATILE_PREFIX = "volatile_prefix"
+    UNMARKED_PREFIX = "unmarked_prefix"
+    OTHER = "other"
+
+
+class Difference(NamedTuple):
+    cause: Cause
+    place: str
+    what: str
+    """Words that any role may read."""
+    earlier: str
+    later: str
+    remedy: Normalizer | None = None
+
+
+def differences(earlier: Json, later: Json, dialect: Dialect) -> Iterator[Difference]:
+    for field in sorted((earlier.keys() | later.keys()) - dialect.ignored_fields):
+        old, new = earlier.get(field), later.get(field)
+        if old == new:
+            continue
+        if field == "tools":
+            yield _of_tools(old, new)
+        elif field not in _PROMPT_FIELDS:
+            yield _of_field(field, field, old, new)
+        elif field in ("system", "instructions") or not (isinstance(old, list) and isinstance(new, list)):
+            yield from _of_content(field, old, new, is_question=field in ("messages", "input"))
+        elif len(old) != len(new):
+            yield Difference(Cause.OTHER, field, "the number of turns", str(len(old)), str(len(new)))
+        else:
+            for index, pair in enumerate(zip(turns_of(earlier), turns_of(later), strict=False)):
+                yield from _of_content(f"{field}.{index}", *pair, is_question=not is_instruction(pair[1]))
+
+
+def _of_tools(old: Any, new: Any) -> Difference:
+    old, new = (tools if isinstance(tools, list) else [] for tools in (old, new))
+    names = [", ".join(str(tool_name(tool)) for tool in tools)[:_SHOWN] for tools in (old, new)]
+    if sorted(map(_json, old)) == sorted(map(_json, new)):
+        remedy = Normalizer(ignore_tool_order=True)
+        return Difference(Cause.TOOL_ORDER, "tools", "the order of the tools", names[0], names[1], remedy)
+    return Difference(Cause.OTHER, "tools", "the tools", names[0], names[1])
+
+
+def _of_field(place: str, path: str, old: Any, new: Any, cause: Cause = Cause.PARAMETER) -> Difference:
+    # These change what a right answer is, so nobody is invited to ignore them.
+    is_fixed = field_problem(path) or path in ("response_format", "text", "tool_choice", "output_config", "functions")
+    remedy = None if is_fixed else Normalizer(ignore_fields=(path,))
+    return Difference(cause, place, f"the field {path[:60]}", _json(old)[:_SHOWN], _json(new)[:_SHOWN], remedy)
+
+
+def _of_content(place: str, old: Any, new: Any, *, is_question: bool) -> Iterator[Difference]:
+    if old == new:
+        return
+    if isinstance(old, str) and isinstance(new, str):
+        yield from _of_text(place, old, new, is_question)
+    elif isinstance(old, dict) and isinstance(new, dict):
+        for name in sorted(old.keys() | new.keys()):
+            if name == "name" and "role" in new and old.get(name) != new.get(name):
+                path = f"{place.partition('.')[0]}.*.name"
+                yield _of_field(f"{place}.name", path, old.get(name), new.get(name), Cause.PERSONAL_TEXT)
+            else:
+                yield from _of_content(f"{place}.{name}", old.get(name), new.get(name), is_question=is_question)
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for index, pair in enumerate(zip(old, new, strict=True)):
+            yield from _of_content(f"{place}.{index}", *pair, is_question=is_question)
+    else:
+        yield Difference(Cause.OTHER, place, "the content", _json(old)[:_SHOWN], _json(new)[:_SHOWN])
+
+
+def _of_text(place: str, old: str, new: str, is_question: bool) -> Iterator[Difference]:
+    where = "a message" if is_question else "the system prompt"
+    start, end = _changed_lines(old, new)
+    old, new = old[start : len(old) - end], new[start : len(new) - end]
+    for name, pattern in _VOLATILE.items():
+        before, after = pattern.findall(old), pattern.findall(new)
+        if len(before) == len(after) and before != after:
+            shown = next(pair for pair in zip(before, after, strict=True) if pair[0] != pair[1])
+            remedy = Normalizer(mask_patterns=(VOLATILE[name],))
+            yield Difference(Cause.VOLATILE_TEXT, place, f"{name} in {where}", shown[0], shown[1], remedy)
+            old, new = pattern.sub("\n", old), pattern.sub("\n", new)
+            if old == new:
+                return
+    slots = [] if is_question else list(_slots(place, old, new))
+    if 0 < len(slots) <= 3 and all(slots):
+        yield from filter(None, slots)
+    else:
+        start = max(_alike(old, new) - 20, 0)
+        yield Difference(Cause.OTHER, place, f"the text of {where}", old[start:][:_SHOWN], new[start:][:_SHOWN])
+
+
+def _changed_lines(old: str, new: str) -> tuple[int, int]:
+    """How much of the start and of the end is alike, less enough to see the change in its sentence."""
+    start = _alike(old, new)
+    return max(start - 100, 0), max(_alike(old[start:][::-1], new[start:][::-1]) - 100, 0)
+
+
+def _alike(old: str, new: str) -> int:
+    low, high = 0, min(len(old), len(new))
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if old[low:middle] == new[low:middle] else (low, middle - 1)
+    return low
+
+
+def _slots(place: str, old: str, new: str) -> Iterator[Difference | None]:
+    """Short values that are filled into the same sentence, such as a user's name. None for any other change."""
+    old_lines, new_lines = old.split("\n"), new.split("\n")
+    if len(old_lines) != len(new_lines):
+        yield None
+        return
+    for old_line, new_line in zip(old_lines, new_lines, strict=True):
+        before, after = _TOKEN.findall(old_line), _TOKEN.findall(new_line)
+        if before != after and max(len(before), len(after)) > _MOST_TOKENS:
+            yield None
+        elif before != after:
+            changes = SequenceMatcher(str.isspace, before, after, autojunk=False).get_opcodes()
+            covered = 0
+            for kind, old_start, _, new_start, _ in changes:
+                if kind != "equal" and old_start >= covered:
+                    values = [_up_to_stop("".join(tokens)) for tokens in (before[old_start:], after[new_start:])]
+                    covered = old_start + len(_TOKEN.findall(values[0]))
+                    yield _slot(place, "".join(before[:old_start]), values)
+
+
+def _up_to_stop(text: str) -> str:
+    return re.split(f"[{_STOPS}]", text, maxsplit=1)[0]
+
+
+def _slot(place: str, head: str, values: list[str]) -> Difference | None:
+    lead_in = _LEAD_IN.search(" ".join(head.split(" ")[-5:]))
+    if not lead_in or not all(0 < len(value) <= 64 for value in values):
+        return None
+    stops = _STOPS.replace("\n", r"\n")
+    pattern = re.sub(r"([\\^$.|?*+()\[\]{}])", r"\\\1", lead_in[0][-60:]) + f"([^{stops}]{{1,64}})"
+    what = "a name or other per-user value in the system prompt"
+    return Difference(Cause.PERSONAL_TEXT, place, what, values[0], values[1], Normalizer(mask_patterns=(pattern,)))
+
+
+def _json(value: Any) -> str:
+    return msgspec.json.encode(value).decode()

@@ -1,0 +1,136 @@
+"""A request as the search for opportunities sees it, and what a cache would have done with a run of them."""
+
+import re
+import zlib
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from decimal import Decimal
+from functools import lru_cache
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from cache_app.policy import Scope
+from cache_app.providers.dialect import Json
+from cache_app.providers.prompts import last_text
+from pricing_app.cards import PriceList
+from pricing_app.cost import Priced, price
+from pricing_app.money import ZERO
+from pricing_app.usage import Usage
+
+MAX_TEXT_BYTES = 256 * 1024
+"""A larger request is sampled without its text."""
+_VOLATILE = re.compile(rb"[0-9a-f]*\d[0-9a-fTZ:./ +-]{7,}")
+_GOLDEN = 2_654_435_761
+
+
+class Text(Struct, array_like=True, gc=False):
+    path: str
+    setting: bytes
+    """A digest of what must match outside the body."""
+    end_users: tuple[str, ...]
+    body: bytes
+    said: str
+    draw: float
+
+    def parsed(self) -> Json:
+        request: Json = msgspec.json.decode(self.body)
+        return request
+
+
+class Event(Struct, array_like=True, gc=False):
+    at: float
+    ended_at: float
+    caller: int
+    request: bytes
+    """Its fingerprint across the keys of its project."""
+    usage: Usage | None
+    is_storable: bool = True
+    is_billed: bool = True
+    most_ttl: int | None = None
+    text: Text | None = None
+    name: str | int = ""
+    """Its row's id, or its line in a log."""
+    weight: float = 1
+    """How many requests it stands for."""
+
+
+Match = tuple[Event, Event]
+"""A request, and the one whose reply it would get."""
+
+
+def draw_of(request: Json) -> float:
+    """A number from 0 to 1 that repeats of one question share, so that a sample holds all of them or none."""
+    text = last_text(request)[-1000:].encode()
+    checksum = zlib.crc32(_VOLATILE.sub(b"", text[-80:]), zlib.crc32(text.translate(None, b"0123456789abcdef")))
+    return (checksum + 1) * _GOLDEN % 2**32 / 2**32
+
+
+def exact_key(scope: Scope) -> Callable[[Event], Hashable]:
+    return (lambda event: (event.caller, event.request)) if scope is Scope.KEY else (lambda event: event.request)
+
+
+def is_live(source: Event, at: float, ttl_seconds: float) -> bool:
+    """A call still in flight counts, as its duplicates would share it."""
+    return at < source.ended_at + (ttl_seconds if source.most_ttl is None else min(source.most_ttl, ttl_seconds))
+
+
+def replay(
+    events: Iterable[Event],
+    ttl_seconds: float,
+    key_of: Callable[[Event], Hashable],
+    otherwise: Callable[[Event], Event | None] | None = None,
+) -> Iterator[Match]:
+    """Events come in order of time. A hit stores nothing and extends nothing. `otherwise` is asked after a miss."""
+    stored: dict[Hashable, Event] = {}
+    for event in events:
+        key = key_of(event)
+        source = stored.get(key)
+        if source is None or not is_live(source, event.at, ttl_seconds):
+            source = otherwise(event) if otherwise else None
+        if source is None:
+            if event.is_storable:
+                stored[key] = event
+        elif event.is_billed:
+            yield event, source
+
+
+class Worth(NamedTuple):
+    """Of a set of matches. Counts are weighted, apart from `seen`."""
+
+    seen: int = 0
+    requests: float = 0
+    unpriced: float = 0
+    usd: Decimal = ZERO
+
+    def beyond(self, other: "Worth") -> "Worth":
+        return Worth(
+            self.seen - other.seen, self.requests - other.requests, self.unpriced - other.unpriced, self.usd - other.usd
+        )
+
+
+class Appraiser:
+    def __init__(self, prices: PriceList) -> None:
+        self.prices = prices
+        self._usd = lru_cache(maxsize=200_000)(self._price)
+
+    def _price(self, usage: Usage) -> Decimal | None:
+        cost = price(usage, self.prices)
+        return cost.usd if isinstance(cost, Priced) else None
+
+    def usd(self, usage: Usage | None, at: float) -> Decimal | None:
+        return self._usd(self.prices.timed(usage, at)) if usage else None
+
+    def worth(self, matches: Iterable[Match]) -> Worth:
+        return self.total((event, self.usd(source.usage, event.at)) for event, source in matches)
+
+    @staticmethod
+    def total(amounts: Iterable[tuple[Event, Decimal | None]]) -> Worth:
+        seen, requests, unpriced, usd = 0, 0.0, 0.0, ZERO
+        for event, amount in amounts:
+            seen, requests = seen + 1, requests + event.weight
+            if amount is None:
+                unpriced += event.weight
+            else:
+                usd += amount if event.weight == 1 else amount * Decimal(f"{event.weight:.4g}")
+        return Worth(seen, requests, unpriced, usd)

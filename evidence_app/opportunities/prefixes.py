@@ -1,0 +1,80 @@
+"""Projects what the provider's own prompt cache could take off the calls that are forwarded."""
+
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+
+import msgspec
+from msgspec.structs import replace
+
+from cache_app.normalizing import Normalizer
+from cache_app.providers.cache_marks import LIFETIME_SECONDS, USUAL_MIN_TOKENS, Recurrence, boundaries, has_marks
+from cache_app.providers.messages import Messages
+from cache_app.providers.prompts import prefix_of, turns_of
+from evidence_app.opportunities.events import Appraiser, Event, Text
+from pricing_app.usage import Usage
+
+Gain = tuple[Event, Decimal | None]
+_OPENAI_STEP = 128
+_size = msgspec.json.Encoder().encode
+
+
+def _clocked(events: Iterable[Event]) -> Iterator[tuple[Event, Text, Usage, float]]:
+    """In a sample of one request in ten, a prefix seems to recur ten times as slowly, so its clock runs slow."""
+    clock, last = 0.0, None
+    for event in events:
+        clock, last = clock + (event.at - (last or event.at)) / event.weight, event.at
+        if event.text and event.usage and event.usage.tokens.prompt and not event.usage.tariff.side_calls:
+            yield event, event.text, event.usage, clock
+
+
+def _gain(event: Event, usage: Usage, appraiser: Appraiser, read: int, written: int) -> Gain:
+    rest = usage.tokens.prompt - usage.tokens.audio_input - read - written
+    tokens = replace(usage.tokens, input=max(rest, 0), cache_read=read, cache_write=written, cache_write_long=0)
+    paid, projected = appraiser.usd(usage, event.at), appraiser.usd(Usage(usage.tariff, tokens), event.at)
+    return event, None if paid is None or projected is None else paid - projected
+
+
+def _min_tokens(usage: Usage, appraiser: Appraiser) -> int:
+    card = appraiser.prices.card_for(usage.tariff)
+    return (card and card.prompt_cache_min_tokens) or USUAL_MIN_TOKENS
+
+
+def _tokens_a_byte(usage: Usage, request: dict) -> float:
+    prompt = [request.get(field) for field in ("tools", "system", "instructions")] + turns_of(request)
+    return usage.tokens.prompt / sum(len(_size(part)) for part in prompt if part)
+
+
+def gains_from_marks(forwarded: Iterable[Event], appraiser: Appraiser) -> Iterator[Gain]:
+    """Marks each call as the rule setting would, and bills it by Anthropic's rules, lost writes included."""
+    recurrence, touched = Recurrence(), dict[bytes, float]()
+    for event, text, usage, now in _clocked(forwarded):
+        if text.path != Messages.path or has_marks(text.body) or usage.tokens.input < usage.tokens.prompt:
+            continue
+        request, least = text.parsed(), _min_tokens(usage, appraiser)
+        if not (found := boundaries(request, usage.tariff.upstream)):
+            continue
+        scale = _tokens_a_byte(usage, request)
+        marks = [mark for mark in recurrence.worth_marking(found, now, least) if mark.size * scale >= least]
+        if marks:
+            warm = [one for one in found if one.size <= marks[-1].size and now < touched.get(one.digest, now)]
+            read = int(warm[-1].size * scale) if warm else 0
+            touched.update((one.digest, now + LIFETIME_SECONDS) for one in marks + warm[-1:])
+            yield _gain(event, usage, appraiser, read, int(marks[-1].size * scale) - read)
+
+
+def gains_from_steady_prefix(forwarded: Iterable[Event], volatile: Normalizer, appraiser: Appraiser) -> Iterator[Gain]:
+    """For calls whose tools and instructions recur in all but the parts that `volatile` takes out."""
+    exact_until, steady_until = dict[int, float](), dict[int, float]()
+    for event, text, usage, now in _clocked(forwarded):
+        request = text.parsed()
+        prefix = prefix_of(request)
+        if len(encoded := _size(prefix)) < USUAL_MIN_TOKENS or not (steady := volatile.apply(prefix)):
+            continue
+        tokens = min(int(len(encoded) * _tokens_a_byte(usage, request)), usage.tokens.prompt)
+        if text.path != Messages.path:
+            tokens -= tokens % _OPENAI_STEP
+        exact_key, steady_key = (hash((usage.tariff.model, content)) for content in (encoded, _size(steady.request)))
+        is_blocked = now < steady_until.get(steady_key, now) and now >= exact_until.get(exact_key, now)
+        exact_until[exact_key] = steady_until[steady_key] = now + LIFETIME_SECONDS
+        if is_blocked and tokens >= _min_tokens(usage, appraiser) and tokens > usage.tokens.cache_read * 1.1:
+            yield _gain(event, usage, appraiser, tokens, 0)

@@ -1,0 +1,275 @@
+"""Finds the remedies that traffic suggests, replays the traffic under each, and ranks them by what they could save."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import asdict
+from decimal import Decimal
+from functools import cached_property, reduce
+from itertools import islice, pairwise
+from operator import or_
+from typing import Any
+
+from msgspec import Struct
+
+from cache_app.exact.entry import Variation
+from cache_app.fingerprint import fingerprint
+from cache_app.normalizing import Normalizer
+from cache_app.policy import ExactMode, Policy, Scope
+from cache_app.providers import DIALECTS
+from evidence_app.figures import Projection
+from evidence_app.opportunities import prefixes
+from evidence_app.opportunities.differences import VOLATILE, Cause, Difference, differences
+from evidence_app.opportunities.events import Appraiser, Event, Match, Worth, exact_key, is_live, replay
+
+TTLS = (60, 300, 3600, 6 * 3600, 24 * 3600, 7 * 24 * 3600, 30 * 24 * 3600)
+_NEIGHBOURS = 4
+_CANDIDATES = 8
+_MOST_COMPARED = 3000
+_EXAMPLES = 3
+_FEWEST_SEEN = 3
+_LEAST_SHARE = Decimal("0.005")
+"""Of what the same traffic costs now. Less is not worth a change."""
+
+
+class Point(Struct):
+    ttl_seconds: int
+    hits: int
+    """Beyond those at the rule's own TTL, in an opportunity's curve."""
+    usd: Decimal
+
+
+class Opportunity(Struct, kw_only=True):
+    cause: Cause
+    title: str
+    remedy: str
+    usd: Decimal
+    requests: int
+    unpriced: int
+    seen: int
+    """How many sampled requests the projection rests on."""
+    method: str
+    settings: dict[str, Any] = {}
+    """The rule fields that apply the remedy."""
+    trial: dict[str, Any] = {}
+    """Those that try it in shadow."""
+    examples: list[str | int] = []
+    curve: list[Point] = []
+
+    def projection(self, snapshot: str, sample: str) -> Projection:
+        basis = f"could save: a projection, not a saving; {self.method}, over {sample}, priced @ {snapshot}"
+        usd = None if self.unpriced >= self.requests else self.usd
+        return Projection(usd=usd, basis=basis, requests=self.requests, unpriced_requests=self.unpriced)
+
+
+def ranked(found: Iterable[Opportunity]) -> list[Opportunity]:
+    return sorted(found, key=lambda one: (-one.usd, -one.requests))
+
+
+def span_words(seconds: float) -> str:
+    unit, size = next(
+        pair for pair in (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 0)) if seconds >= pair[1]
+    )
+    count = round(seconds / (size or 1), 1)
+    return f"{count:g} {unit}{'s' * (count != 1)}"
+
+
+class Search:
+    """`events` are one project's under one rule, in order of time. `with_text` may be a sample of them."""
+
+    def __init__(
+        self, events: Sequence[Event], with_text: Sequence[Event], policy: Policy, appraiser: Appraiser
+    ) -> None:
+        self._events, self._with_text, self._policy, self._appraiser = events, with_text, policy, appraiser
+        self._key = exact_key(policy.scope)
+        repeats = Counter(event.request for event in events)
+        self._repeated = [event for event in events if repeats[event.request] > 1]
+        self.matches = list(replay(self._repeated, policy.ttl_seconds, self._key))
+        self.worth = appraiser.worth(self.matches)
+
+    def opportunities(self) -> list[Opportunity]:
+        found = [*self._longer_ttl(), *self._project_scope(), *self._normalizations(), *self._prefixes()]
+        paid = self._appraiser.worth((event, event) for event in self._events).beyond(self.worth)
+        return ranked(
+            one
+            for one in found
+            if one.seen >= _FEWEST_SEEN
+            and (one.usd > paid.usd * _LEAST_SHARE or one.unpriced > paid.requests * float(_LEAST_SHARE))
+        )
+
+    @cached_property
+    def sweep(self) -> dict[int, Worth]:
+        ttls = sorted({*TTLS, self._policy.ttl_seconds})
+        return {ttl: self._appraiser.worth(replay(self._repeated, ttl, self._key)) for ttl in ttls}
+
+    def _longer_ttl(self) -> Iterator[Opportunity]:
+        own = self._policy.ttl_seconds
+        gains = {ttl: worth.beyond(self.worth) for ttl, worth in self.sweep.items() if ttl >= own}
+        best = max(gains.values(), key=lambda gain: (gain.usd, gain.requests))
+        # Answers go stale, so the shortest TTL that gets most of the gain is the one to suggest.
+        ttl = next(ttl for ttl, gain in gains.items() if gain.usd * 10 >= best.usd * 9 and gain.seen >= best.seen * 0.8)
+        yield _opportunity(
+            gains[ttl],
+            _newly_matched(replay(self._repeated, ttl, self._key), self.matches),
+            cause=Cause.TTL,
+            title="Requests repeat after their entry has expired",
+            remedy=f"Keep entries for {span_words(ttl)} instead of {span_words(own)}, if answers stay right that long.",
+            method="further exact hits under that TTL",
+            settings={"ttl_seconds": ttl, "trial_ttl_seconds": None},
+            trial={"trial_ttl_seconds": ttl},
+            curve=[Point(ttl, round(gain.requests), gain.usd) for ttl, gain in gains.items()],
+        )
+
+    def _project_scope(self) -> Iterator[Opportunity]:
+        matches = list(replay(self._repeated, self._policy.ttl_seconds, exact_key(Scope.PROJECT)))
+        yield _opportunity(
+            self._appraiser.worth(matches).beyond(self.worth),
+            _newly_matched(matches, self.matches),
+            cause=Cause.SCOPE,
+            title="Several keys of the project send the same request",
+            remedy="Let the project's keys share entries, if each may see the others' answers.",
+            method="further exact hits under project scope",
+            settings={"scope": Scope.PROJECT.value, "trial_scope": ""},
+            trial={"trial_scope": Scope.PROJECT.value},
+        )
+
+    @cached_property
+    def _baseline(self) -> list[Match]:
+        return self._replay_normalized(self._policy.normalizer)
+
+    @cached_property
+    def _forwarded(self) -> list[Event]:
+        matched = {id(event) for event, _ in self._baseline}
+        return [event for event in self._with_text if event.text and id(event) not in matched]
+
+    @cached_property
+    def _candidates(self) -> list[tuple[Normalizer, list[Difference]]]:
+        """What most often stands between a miss and a live entry for the same question."""
+        recent: dict[Hashable, deque[Event]] = defaultdict(lambda: deque(maxlen=_NEIGHBOURS))
+        counts, causes, compared = Counter[Normalizer](), {}, 0
+        for event in self._forwarded:
+            assert event.text
+            earlier = recent[self._partition(event), event.text.draw]
+            live = [source for source in earlier if is_live(source, event.at, self._policy.ttl_seconds)]
+            earlier.append(event)
+            if (compared := compared + len(live)) > _MOST_COMPARED:
+                break
+            for found in (between(source, event) for source in live):
+                if found and all(difference.remedy for difference in found):
+                    remedy = reduce(or_, filter(None, (difference.remedy for difference in found)))
+                    counts[remedy], causes[remedy] = counts[remedy] + 1, found
+        return [(remedy, causes[remedy]) for remedy, _ in counts.most_common(_CANDIDATES)]
+
+    def _partition(self, event: Event) -> Hashable:
+        assert event.text
+        users = () if self._policy.share_across_users else event.text.end_users
+        return event.text.setting, event.caller if self._policy.scope is Scope.KEY else None, users
+
+    def _normalizations(self) -> Iterator[Opportunity]:
+        best: dict[str, Opportunity] = {}
+        baseline = self._appraiser.worth(self._baseline)
+        for remedy, found in self._candidates:
+            normalizer = self._policy.normalizer | remedy
+            matches = self._replay_normalized(normalizer)
+            what = " and ".join(dict.fromkeys(difference.what for difference in found))
+            fields = {
+                name: list(value) if type(value) is tuple else value for name, value in asdict(normalizer).items()
+            }
+            one = _opportunity(
+                self._appraiser.worth(matches).beyond(baseline),
+                _newly_matched(matches, self._baseline),
+                cause=found[0].cause,
+                title=f"Requests differ only in {what}",
+                remedy="Leave it out of the request, or out of the key. Such matches start in shadow and need labels.",
+                method="further normalized matches, less those whose answer quotes the difference",
+                trial={name: value for name, value in fields.items() if value} | {"normalized": "shadow"},
+            )
+            best[what] = ranked([best.get(what, one), one])[0]
+        yield from best.values()
+
+    def _replay_normalized(self, normalizer: Normalizer) -> list[Match]:
+        ttl = self._policy.ttl_seconds
+        stored: dict[bytes, tuple[Event, Variation]] = {}
+
+        def near(event: Event) -> Event | None:
+            if not (text := event.text) or not (normalized := normalizer.apply(text.parsed())):
+                return None
+            key = fingerprint((self._partition(event),), DIALECTS[text.path], normalized.request)
+            if key in stored and is_live(stored[key][0], event.at, ttl) and not normalized.contradicts(stored[key][1]):
+                return stored[key][0]
+            if event.is_storable:
+                stored[key] = event, normalized.variation(text.said)
+            return None
+
+        return list(replay(self._with_text, ttl, self._key, near if normalizer else None))
+
+    def _prefixes(self) -> Iterator[Opportunity]:
+        if not self._policy.prompt_cache_marks:
+            gains = list(prefixes.gains_from_marks(self._forwarded, self._appraiser))
+            yield _opportunity(
+                self._appraiser.total(gains),
+                (event for event, _ in reversed(gains)),
+                cause=Cause.UNMARKED_PREFIX,
+                title="A long prefix recurs and is not marked for Anthropic's cache",
+                remedy="Have the proxy mark it, or set cache_control yourself. Answers do not change.",
+                method="provider discount net of writes, with the prefix's tokens apportioned by length",
+                settings={"prompt_cache_marks": True},
+            )
+        volatile = Normalizer(ignore_tool_order=True, mask_patterns=tuple(VOLATILE.values()))
+        volatile = reduce(or_, self._prefix_remedies(), volatile)
+        gains = list(prefixes.gains_from_steady_prefix(self._forwarded, volatile, self._appraiser))
+        yield _opportunity(
+            self._appraiser.total(gains),
+            (event for event, _ in gains),
+            cause=Cause.VOLATILE_PREFIX,
+            title="Changing text early in the prompt defeats the provider's cache",
+            remedy="In your code, move times, ids and names to the end of the prompt, and keep tools in one order. "
+            "On Anthropic, mark the prefix too.",
+            method="provider discount on the tools and instructions, with their tokens apportioned by length",
+        )
+
+    def _prefix_remedies(self) -> list[Normalizer]:
+        """The per-user values that one request's instructions most often have and the next one's lack."""
+        counts = Counter(
+            difference.remedy
+            for earlier, later in islice(pairwise(self._forwarded), 300)
+            for difference in between(earlier, later)
+            if difference.cause is Cause.PERSONAL_TEXT and difference.remedy and difference.remedy.mask_patterns
+        )
+        return [remedy for remedy, count in counts.most_common(3) if count >= _FEWEST_SEEN]
+
+
+def between(earlier: Event, later: Event, most: int = 8) -> list[Difference]:
+    assert earlier.text and later.text
+    return list(islice(differences(earlier.text.parsed(), later.text.parsed(), DIALECTS[later.text.path]), most))
+
+
+def shadow_opportunity(tier: str, worth: Worth) -> Opportunity:
+    """What a tier in shadow has matched is measured, not sampled."""
+    noun = {"exact": "Identical requests", "semantic": "Similar questions", "normalized": "Near-identical requests"}[
+        tier
+    ]
+    return _opportunity(
+        worth,
+        (),
+        cause=Cause.SHADOW,
+        title=f"{noun} match in shadow and are still paid for",
+        remedy="Serve them." if tier == "exact" else "Serve them once labels have earned a licence.",
+        method="the would-hits of this tier",
+        settings={tier: ExactMode.SERVE.value if tier == "exact" else "licensed"},
+    )
+
+
+def _newly_matched(matches: Iterable[Match], before: Iterable[Match]) -> Iterator[Event]:
+    known = {id(event) for event, _ in before}
+    return (event for event, _ in matches if id(event) not in known)
+
+
+def _opportunity(gain: Worth, examples: Iterable[Event], **described: Any) -> Opportunity:
+    return Opportunity(
+        usd=gain.usd,
+        requests=round(gain.requests),
+        unpriced=max(round(gain.unpriced), 0),
+        seen=gain.seen,
+        examples=[event.name for event in islice(examples, _EXAMPLES)],
+        **described,
+    )

@@ -1,0 +1,88 @@
+"""Keeps the sampled requests, within limits of size and age."""
+
+from collections.abc import Iterable, Sequence
+from datetime import timedelta
+from uuid import UUID
+
+import msgspec
+from django.db import connection, transaction
+from django.db.models import QuerySet, Sum
+from django.utils import timezone
+from msgspec import Struct
+
+from cache_app.bulk import Lock, delete_in_chunks, hold, stage
+from cache_app.exact.entry import Entry
+from cache_app.exact.tombstones import Tombstones
+from evidence_app.ids import time_of
+from evidence_app.models import Analysis, Sample
+from evidence_app.opportunities.events import Event
+
+KEPT_DAYS = 7
+MAX_BYTES = 48 * 2**20
+"""For each project. A sample counts as at least `_LEAST_BYTES`."""
+_LEAST_BYTES = 2500
+_TABLE = Sample._meta.db_table
+_decode_event = msgspec.msgpack.Decoder(Event).decode
+
+
+class Sampled(Struct, array_like=True):
+    asker: Entry
+    event: Event
+    draw: float
+    rate: float
+
+
+def save(sampled: Sequence[Sampled], tombstones: Tombstones) -> None:
+    """Safe to repeat. Call it in a transaction."""
+    hold(Lock.PURGE, shared=True)
+    tombstones.refresh()
+    if rows := [_columns(one) for one in sampled if not tombstones.covers(one.asker)]:
+        staged = stage(_TABLE, list(rows[0]), [list(row.values()) for row in rows])
+        with connection.cursor() as cursor:
+            cursor.execute(f"INSERT INTO {_TABLE} ({', '.join(rows[0])}) SELECT * FROM {staged} ON CONFLICT DO NOTHING")
+
+
+def _columns(one: Sampled) -> dict[str, object]:
+    event = msgspec.msgpack.encode(one.event)
+    return Sample.columns_of(one.asker) | {
+        "id": UUID(bytes=one.asker.id),
+        "created_at": time_of(one.asker.id),
+        "draw": one.draw,
+        "rate": one.rate,
+        "size_bytes": max(len(event), _LEAST_BYTES),
+        "event": event,
+    }
+
+
+def event_of(sample: Sample) -> Event:
+    event = _decode_event(sample.event)
+    event.name, event.weight = str(sample.id), 1 / sample.rate
+    return event
+
+
+def erase(samples: QuerySet[Sample]) -> None:
+    """A suggested pattern quotes a few words of a prompt, so the analysis goes too."""
+    Analysis.objects.filter(project_id__in=samples.values("project_id")).delete()
+    samples.delete()
+
+
+def trim(text_days: float) -> None:
+    horizon = timezone.now() - timedelta(days=min(text_days, KEPT_DAYS))
+    delete_in_chunks(Sample.objects.filter(created_at__lt=horizon))
+    Analysis.objects.exclude(project_id__in=Sample.objects.values("project_id")).delete()
+    crowded = Sample.objects.values("project_id").annotate(size=Sum("size_bytes")).filter(size__gt=MAX_BYTES)
+    for project_id in crowded.values_list("project_id", flat=True):
+        _thin(Sample.objects.filter(project_id=project_id))
+
+
+@transaction.atomic
+def _thin(samples: QuerySet[Sample]) -> None:
+    """Keeps fewer questions over the whole period, so that slow repeats still show."""
+    cut = _first_past_limit(samples.order_by("draw").values_list("draw", "size_bytes"))
+    samples.filter(draw__gte=cut).delete()
+    samples.filter(rate__gt=cut).update(rate=cut)
+
+
+def _first_past_limit(sizes: Iterable[tuple[float, int]]) -> float:
+    room = MAX_BYTES * 0.8
+    return next((draw for draw, size in sizes if (room := room - size) < 0), 1)

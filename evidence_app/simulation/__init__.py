@@ -1,0 +1,1 @@
+"""What the cache would have done with a log of traffic."""

@@ -1,0 +1,135 @@
+"""A simulation's results for people to read: as text, and as one HTML file with charts."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+from html import escape
+from typing import Any, NamedTuple
+
+from evidence_app.opportunities.ranking import span_words
+from pricing_app.money import display
+
+_SHOWN = 8
+_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 60rem; margin: 2rem auto; padding: 0 1rem; color: #1c2430 }
+table { border-collapse: collapse; width: 100% } td, th { padding: .4rem .6rem; text-align: left; vertical-align: top }
+tr { border-bottom: 1px solid #dde2e8 } h2 { margin-top: 2.2rem } p { color: #566170; font-size: .85rem }
+"""
+
+
+class Section(NamedTuple):
+    title: str
+    columns: tuple[str, ...]
+    rows: list[tuple[str, ...]]
+    notes: list[str]
+    bars: dict[str, float] | None = None
+    bar_unit: str = ""
+
+
+def _usd(figure: dict[str, Any]) -> Decimal | None:
+    return None if figure["usd"] is None else Decimal(bytes(figure["usd"]).decode())
+
+
+def _dollars(figure: dict[str, Any]) -> str:
+    return "unpriced" if (usd := _usd(figure)) is None else display(usd)
+
+
+def sections(result: dict[str, Any]) -> Iterator[Section]:
+    total, shadow, spend, discount = (
+        result[name] for name in ("requests", "shadow_savings", "spend", "provider_discount")
+    )
+    settings = result["settings"]
+    counts = [result["counts"]["bypass"], spend["unpriced_rows"], spend["rows_without_usage"], result["bad_line_count"]]
+    yield Section(
+        "The log",
+        ("Requests", "Spend", "Not cacheable", "Unpriced", "Without usage", "Bad lines"),
+        [(f"{total:,}", _dollars(spend), *(f"{count:,}" for count in counts))],
+        [f"Spend: {spend['basis']}, less unpriced calls and those without usage.", *result["notes"]],
+    )
+    layers = {"Exact": shadow["exact"]} | (
+        {"Semantic, unlabelled": shadow["semantic"]} if result["semantic_measured"] else {}
+    )
+    cached = discount["cache_read_tokens"] / (spend["input_tokens"] or 1)
+    yield Section(
+        f"By layer, with a TTL of {span_words(settings['ttl_seconds'])} and {settings['scope']} scope",
+        ("Layer", "Hit rate", "Hits", "Unpriced", "Dollars"),
+        [
+            *(
+                (
+                    name,
+                    f"{part['would_hits'] / total:.1%}",
+                    f"{part['would_hits']:,}",
+                    f"{part['unpriced_would_hits']:,}",
+                    f"would have saved {_dollars(part)}",
+                )
+                for name, part in layers.items()
+            ),
+            ("Provider's cache", f"{cached:.1%} of input tokens", "", "", f"discount of {_dollars(discount)}"),
+        ],
+        [f"Would have saved: {shadow['basis']}.", f"Discount: {discount['basis']}. The two are never added."],
+    )
+    sweep = {span_words(point["ttl_seconds"]): point for point in result["ttl_sweep"]}
+    yield Section(
+        "Exact hits by TTL",
+        ("TTL", "Hit rate", "Hits", "Could save"),
+        [
+            (ttl, f"{one['hits'] / total:.1%}", f"{one['hits']:,}", _dollars(one["could_save"]))
+            for ttl, one in sweep.items()
+        ],
+        [f"Basis: {result['ttl_sweep'][0]['could_save']['basis']}."],
+        {ttl: 100 * one["hits"] / total for ttl, one in sweep.items()},
+        "Hit rate, %",
+    )
+    found = dict(enumerate(result["opportunities"][:_SHOWN], 1))
+    yield Section(
+        "Opportunities",
+        ("", "Could save", "Requests", "Cause and remedy", "Lines"),
+        [
+            (
+                str(rank),
+                _dollars(one["could_save"]),
+                f"{one['could_save']['requests']:,}",
+                f"{one['title']}. {one['remedy']}",
+                ", ".join(map(str, one["evidence"]["examples"])),
+            )
+            for rank, one in found.items()
+        ],
+        [result["summary"], *(f"{rank}: {one['could_save']['basis']}." for rank, one in found.items())],
+        {
+            f"{rank}. {one['cause'].replace('_', ' ')}": float(_usd(one["could_save"]) or 0)
+            for rank, one in found.items()
+        },
+        "Could save, $",
+    )
+
+
+def as_html(result: dict[str, Any]) -> str:
+    from plotly.offline import get_plotlyjs  # Only this report pays for the import.
+
+    head = f"<meta charset='utf-8'><title>TokenTriage simulation</title><style>{_STYLE}</style>"
+    body = "".join(map(_section_html, sections(result)))
+    title = "<h1>What the cache would have done</h1>"
+    return f"<!doctype html><html lang='en'>{head}<script>{get_plotlyjs()}</script><main>{title}{body}</main></html>"
+
+
+def _section_html(section: Section) -> str:
+    rows = [_row("th", section.columns), *(_row("td", row) for row in section.rows)]
+    table = f"<table>{''.join(rows)}</table>" if section.rows else ""
+    notes = "".join(f"<p>{escape(note)}</p>" for note in section.notes)
+    chart = _chart(section.bars, section.bar_unit) if section.bars else ""
+    return f"<h2>{escape(section.title)}</h2>{chart}{table}{notes}"
+
+
+def _row(tag: str, cells: tuple[str, ...]) -> str:
+    return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
+
+
+def _chart(bars: dict[str, float], unit: str) -> str:
+    from plotly.io import to_html
+
+    marker = {"color": "#b7791f", "pattern": {"shape": "/"}}
+    figure = {
+        "data": [{"type": "bar", "x": list(bars), "y": list(bars.values()), "marker": marker}],
+        "layout": {"yaxis": {"title": {"text": unit}}, "margin": {"t": 10, "r": 10, "b": 50}},
+    }
+    options = {"include_plotlyjs": False, "full_html": False, "validate": False, "default_height": 260}
+    return str(to_html(figure, {"displayModeBar": False}, **options))

@@ -1,0 +1,42 @@
+"""Reads a log's time, in the spellings that cannot be taken for another."""
+
+import re
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any, NamedTuple
+
+_EARLIEST, _LATEST = 1e9, 4e9
+_NUMBER = re.compile(r"\d+(\.\d+)?")
+_YEAR_FIRST = re.compile(r"(\d{4})[-/.]?(\d\d)[-/.]?(\d\d)[T _]+(\d\d:?\d\d[\d:.,]*) ?(Z|UTC|GMT|[+-][\d:]+)?( UTC)?")
+_MONTH_NAMED = re.compile(r"(\w{3}, )?\d\d? [A-Z]{3} \d{4} \d\d:\d\d(:\d\d)? (GMT|UTC?|[+-]\d{4})")
+
+
+class Moment(NamedTuple):
+    seconds: float
+    has_zone: bool = True
+
+
+def read_time(value: Any) -> Moment:
+    if type(value) in (int, float):
+        return _since_epoch(value)
+    if not isinstance(value, str):
+        raise ValueError("it has no timestamp")
+    text = value.strip().upper()
+    if _NUMBER.fullmatch(text):
+        return _since_epoch(float(text))
+    if parts := _YEAR_FIRST.fullmatch(text):
+        zone = "Z" if parts[5] in ("UTC", "GMT") else parts[5] or ""
+        moment = datetime.fromisoformat(f"{parts[1]}-{parts[2]}-{parts[3]}T{parts[4]}{zone}")
+        return Moment(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), bool(zone))
+    if _MONTH_NAMED.fullmatch(text):
+        moment = parsedate_to_datetime(text)
+        return Moment(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+    raise ValueError(f"the timestamp {value[:40]!r} is ambiguous or unknown; write it like 2027-01-31T14:05:00Z")
+
+
+def _since_epoch(number: float) -> Moment:
+    """Seconds, milliseconds, microseconds and nanoseconds do not overlap between 2001 and 2096."""
+    for scale in (1, 10**3, 10**6, 10**9):
+        if _EARLIEST * scale <= number < _LATEST * scale:
+            return Moment(number / scale)
+    raise ValueError("the timestamp is a number, but no Unix time from 2001 to 2096")

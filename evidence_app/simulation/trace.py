@@ -1,0 +1,137 @@
+"""Turns a log's calls into events, by the proxy's own reading of requests and replies."""
+
+import sys
+from collections import Counter
+from decimal import Decimal
+from functools import lru_cache
+from operator import attrgetter
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from cache_app.fingerprint import end_users_of, fingerprint
+from cache_app.providers.body import parse_request
+from cache_app.providers.dialect import Dialect, Flaw, Json, Reply
+from cache_app.providers.errors import ProxyError
+from cache_app.providers.sse import EventSplitter, data_of
+from cache_app.semantic.catalogue import MAX_ANSWER_CHARACTERS, MAX_QUESTION_CHARACTERS
+from evidence_app.opportunities.events import MAX_TEXT_BYTES, Event, Text, draw_of
+from evidence_app.simulation.logs import Call
+from pricing_app.cards import PriceList
+from pricing_app.cost import Priced, price
+from pricing_app.money import ZERO
+from pricing_app.usage import Tariff, Usage
+
+_SAMPLE_BYTES = 24 * 2**20
+_LEAST_BYTES = 2500
+_shared = lru_cache(maxsize=4096)(lambda tariff: tariff)
+
+
+class Question(NamedTuple):
+    text: str
+    partition: bytes
+    answer: str
+
+
+class Trace:
+    """Keeps a few hundred bytes for each call, and the text of a bounded sample."""
+
+    def __init__(self, prices: PriceList, most_questions: int) -> None:
+        self.prices = prices
+        self.events: list[Event] = []
+        self.counts = Counter[str]()
+        self.spend_usd: Decimal = ZERO
+        self.discount_usd: Decimal = ZERO
+        self.sample_rate = 1.0
+        self.questions: dict[int, Question] | None = {} if most_questions else None
+        """By the identity of the event. None once there are too many for the semantic tier."""
+        self._most_questions = most_questions
+        self._callers: dict[str, int] = {}
+        self._sample: list[Event] = []
+        self._sample_bytes = 0
+
+    def add(self, call: Call) -> None:
+        try:
+            request = parse_request(call.request)
+        except ProxyError as error:
+            raise ValueError(str(error)) from error
+        dialect, reply = call.dialect, _read_reply(call, request)
+        is_billed = bool(dialect.reader) and not call.has_failed and reply.flaw is not Flaw.ERROR
+        usage = reply.usage and Usage(_shared(reply.usage.tariff), reply.usage.tokens)
+        self._count(usage, call.at, is_billed)
+        if not dialect.reader or dialect.needs(request).bypass:
+            self.counts["bypass"] += 1
+            return
+        context = (call.provider, dialect.path)
+        caller = self._callers.setdefault(call.key, len(self._callers))
+        key = fingerprint(context, dialect, request)[:16]
+        event = Event(call.at, call.at + call.seconds if call.seconds else call.at, caller, key, usage, name=call.place)
+        event.is_storable, event.is_billed = is_billed and not reply.flaw, is_billed
+        self.events.append(event)
+        if len(call.request) <= MAX_TEXT_BYTES and (draw := draw_of(request)) < self.sample_rate:
+            said, users = reply.said[:MAX_ANSWER_CHARACTERS], end_users_of(dialect, request)
+            self._keep(replace(event, text=Text(dialect.path, call.provider.encode(), users, call.request, said, draw)))
+        if self.questions is not None:
+            self._note_question(event, context, dialect, request, reply)
+
+    def in_order(self) -> tuple[list[Event], list[Event]]:
+        """All events, and the sample with text."""
+        for event in self._sample:
+            event.weight = 1 / self.sample_rate
+        return sorted(self.events, key=attrgetter("at")), sorted(self._sample, key=attrgetter("at"))
+
+    def _count(self, usage: Usage | None, at: float, is_billed: bool) -> None:
+        self.counts["requests"] += 1
+        if not usage:
+            self.counts["rows_without_usage"] += is_billed
+        elif isinstance(cost := price(self.prices.timed(usage, at), self.prices), Priced):
+            self.spend_usd, self.discount_usd = self.spend_usd + cost.usd, self.discount_usd + cost.discount_usd
+            self.counts["priced_rows"] += 1
+        else:
+            self.counts["unpriced_rows"] += 1
+        if usage:
+            tokens, counts = usage.tokens, self.counts
+            counts["input_tokens"] += tokens.prompt
+            counts["output_tokens"] += tokens.completion
+            counts["cache_read_tokens"] += tokens.cache_read
+            counts["cache_write_tokens"] += tokens.cache_write + tokens.cache_write_long
+
+    def _keep(self, event: Event) -> None:
+        self._sample.append(event)
+        self._sample_bytes += _size(event)
+        while self._sample_bytes > _SAMPLE_BYTES:
+            self.sample_rate = max(self.sample_rate * 0.75, sys.float_info.min)
+            self._sample = [kept for kept in self._sample if kept.text and kept.text.draw < self.sample_rate]
+            self._sample_bytes = sum(map(_size, self._sample))
+
+    def _note_question(self, event: Event, context: tuple, dialect: Dialect, request: Json, reply: Reply) -> None:
+        if self.questions is None or self.counts["requests"] > self._most_questions:
+            self.questions = None
+        elif (asked := dialect.question(request)) and 0 < len(asked.text.strip()) <= MAX_QUESTION_CHARACTERS:
+            partition = fingerprint((context, event.caller, end_users_of(dialect, request)), dialect, asked.rest)
+            self.questions[id(event)] = Question(asked.text, partition, reply.text[:MAX_ANSWER_CHARACTERS])
+
+
+def _size(event: Event) -> int:
+    return max(len(event.text.body) + len(event.text.said), _LEAST_BYTES) if event.text else 0
+
+
+def _read_reply(call: Call, request: Json) -> Reply:
+    """With no reply in the log, the call is taken to have succeeded at an unknown cost."""
+    if not call.dialect.reader or not call.response or call.has_failed:
+        return Reply()
+    model = request.get("model") or ""
+    reader = call.dialect.reader(request, Tariff(call.provider, call.provider, model, model))
+    start = call.response[:20].lstrip()[:1]
+    if start == b"{":
+        reader.read_body(call.response)
+    elif start == b"[":
+        for chunk in msgspec.json.decode(call.response, type=list[msgspec.Raw]):
+            reader.read_event(bytes(chunk))
+        reader.ended = reader.ended or call.dialect.name == "chat"  # Its last event, [DONE], is not JSON.
+    else:
+        splitter = EventSplitter()
+        for data in filter(None, map(data_of, [*splitter.feed(call.response), splitter.rest()])):
+            reader.read_event(data)
+    return reader.reply()

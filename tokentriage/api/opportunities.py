@@ -1,0 +1,59 @@
+"""What could be saved, and why one request missed."""
+
+from uuid import UUID
+
+from django.shortcuts import get_object_or_404
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from evidence_app.models import Row
+from evidence_app.opportunities.diagnosis import diagnose
+from tokentriage import remedies
+from tokentriage.access import SEE_DOLLARS, SEE_TEXT, granted
+from tokentriage.api.configuration import RuleSerializer
+from tokentriage.api.failures import Conflict
+from tokentriage.filters import Filters
+
+
+class OwnerFilters(Filters):
+    def get_fields(self) -> dict:
+        return {name: field for name, field in super().get_fields().items() if name in ("project", "rule")}
+
+
+class Opportunities(APIView):
+    """Ranked by projected dollars. They overlap, so no two may be added."""
+
+    readers = SEE_DOLLARS
+
+    @extend_schema(parameters=[OwnerFilters], responses=OpenApiTypes.OBJECT)
+    def get(self, request: Request) -> Response:
+        access = granted(request)
+        return Response(remedies.listed(OwnerFilters.read(request.query_params, access).selection, access))
+
+
+class Adopt(APIView):
+    """Writes the opportunity's `trial` or `settings` into its rule, and returns the rule."""
+
+    as_trial = False
+
+    @extend_schema(request=None, responses=RuleSerializer)
+    def post(self, request: Request, opportunity_id: str) -> Response:
+        return Response(RuleSerializer(remedies.adopt(opportunity_id, granted(request), as_trial=self.as_trial)).data)
+
+
+class Diagnosis(APIView):
+    """The nearest earlier request in the sample, and what differed. Finance is not shown the differing text."""
+
+    readers = SEE_DOLLARS
+
+    @extend_schema(responses=OpenApiTypes.OBJECT)
+    def get(self, request: Request, pk: UUID) -> Response:
+        access = granted(request)
+        if found := diagnose(
+            get_object_or_404(access.limit(Row.objects.all()), pk=pk), with_text=access.role in SEE_TEXT
+        ):
+            return Response(found)
+        raise Conflict("This request did not miss: it had an identical match, or bypassed the cache.")

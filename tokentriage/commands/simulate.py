@@ -1,0 +1,139 @@
+"""`simulate`."""
+
+import gc
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+
+from cache_app.policy import Policy
+from cache_app.semantic.catalogue import LOCAL_MODELS
+from cache_app.semantic.embedders import Embedder, LocalEmbedder
+from evidence_app.simulation import report
+from evidence_app.simulation.logs import Call, LogReader
+from evidence_app.simulation.results import results
+from evidence_app.simulation.trace import Trace
+from pricing_app.bundled import bundled_with
+from pricing_app.importers import PriceFileError
+from tokentriage.runtime.environment import Environment
+
+SEMANTIC_LINES = 2000
+"""Up to this many, the semantic tier runs unasked. It is some fifty times slower than the exact tier."""
+_BAD_LINES_PRINTED = 20
+_BAD_LINES_LISTED = 1000
+
+
+class _BadLines:
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self.listed: list[dict[str, Any]] = []
+        self.count = 0
+
+    def __call__(self, place: str | int, problem: str) -> None:
+        self.count += 1
+        if self.count <= _BAD_LINES_LISTED:
+            self.listed.append({"line": place, "problem": problem})
+        if self.count <= _BAD_LINES_PRINTED:
+            shown = "".join(filter(str.isprintable, f"Skipped line {place}: {problem.rstrip('.')}."))
+            self._console.print(shown, soft_wrap=True)
+        elif self.count == _BAD_LINES_PRINTED + 1:
+            self._console.print(f"Further bad lines are counted. --json lists the first {_BAD_LINES_LISTED:,}.")
+
+
+def run(
+    logs: tuple[Path, ...],
+    policy: Policy,
+    *,
+    prices: Path | None,
+    semantic: bool | None,
+    as_json: bool,
+    html: Path | None,
+) -> None:
+    if html and html.exists() and any(html.samefile(log) for log in logs):
+        raise click.ClickException("--html names the log itself. Choose another file.")
+    try:
+        price_list = bundled_with(prices.read_bytes() if prices else None)
+    except PriceFileError as error:
+        raise click.ClickException(str(error)) from error
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+    trace = Trace(price_list, {True: sys.maxsize, None: SEMANTIC_LINES, False: 0}[semantic])
+    reader = LogReader(bad_lines := _BadLines(console))
+    gc.disable()  # Millions of small objects are made, and none is in a cycle.
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        for call in _calls(logs, reader, progress):
+            try:
+                trace.add(call)
+            except ValueError as error:
+                bad_lines(call.place, str(error))
+            if not console.is_terminal and trace.counts["requests"] % 100_000 == 99_999:
+                console.print(f"{trace.counts['requests'] + 1:,} requests read")
+        if not trace.counts["requests"]:
+            raise click.ClickException(
+                "No request could be read. Each line needs timestamp, path, request and response."
+            )
+        progress.add_task("Replaying", total=None)
+        notes = list(_notes(reader))
+        result = results(trace, policy, _embedder(trace, semantic, notes))
+    result |= {"bad_line_count": bad_lines.count, "bad_lines": bad_lines.listed, "notes": notes}
+    if as_json:
+        click.echo(msgspec.json.format(msgspec.json.encode(result)))
+    else:
+        _print(report.sections(result))
+    if html:
+        try:
+            html.write_text(report.as_html(result), encoding="utf-8")
+        except OSError as error:
+            raise click.FileError(str(html), error.strerror) from error
+        console.print(f"The report is in {html}.")
+
+
+def _calls(logs: tuple[Path, ...], reader: LogReader, progress: Progress) -> Iterator[Call]:
+    for log in logs:
+        with log.open("rb") as file:
+            watched = progress.wrap_file(file, total=log.stat().st_size, description="Reading")
+            yield from reader.read(watched, log.name if len(logs) > 1 else "")
+    yield from reader.unanswered()
+
+
+def _notes(reader: LogReader) -> Iterator[str]:
+    if reader.seen["zoneless"]:
+        mixed = " Others have one, so check that this is right." if reader.seen["zoned"] else ""
+        yield f"{reader.seen['zoneless']:,} timestamps have no time zone, and were read as UTC.{mixed}"
+    if reader.seen["batch"]:
+        yield "Batch requests count as sent at one moment, and at standard rates, which are twice the Batch API's."
+
+
+def _embedder(trace: Trace, is_wanted: bool | None, notes: list[str]) -> Embedder | None:
+    environment = Environment.read()
+    if trace.questions is None:
+        reason = (
+            "it is switched off" if is_wanted is False else f"past {SEMANTIC_LINES:,} requests, it needs --semantic"
+        )
+    elif environment.embedder not in LOCAL_MODELS:
+        reason = "TOKENTRIAGE_EMBEDDER names no local model"
+    else:
+        try:
+            return LocalEmbedder(environment.embedder, environment.cache_dir, environment.embedder_dir)
+        except Exception as error:  # Hubs, runtimes and tokenizers each have their own.
+            reason = f"the embedder could not be loaded ({str(error).strip()[:200]})"
+    notes.append(f"The semantic tier was not measured: {reason}.")
+    return None
+
+
+def _print(sections: Iterable[report.Section]) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    for section in sections:
+        console.print(f"\n{section.title}", style="bold")
+        if section.rows:
+            table = Table(*section.columns, box=None, header_style="dim")
+            for row in section.rows:
+                table.add_row(*row)
+            console.print(table)
+        for note in section.notes:
+            console.print(f" {note}", style="dim", soft_wrap=True)

@@ -1,0 +1,46 @@
+"""Puts a bounded sample of cacheable requests in the journal, for the search for opportunities."""
+
+import msgspec
+
+from cache_app.fingerprint import fingerprint, rescoped
+from cache_app.policy import Scope
+from cache_app.providers.dialect import Flaw
+from cache_app.semantic.catalogue import MAX_ANSWER_CHARACTERS
+from evidence_app.journal import Record, frame
+from evidence_app.opportunities.events import MAX_TEXT_BYTES, Event, Text, draw_of
+from evidence_app.opportunities.samples import Sampled
+from evidence_app.outcome import Kind, Status, UsageSource
+from tokentriage.proxy.visit import Visit
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def sample(visit: Visit) -> None:
+    """After the reply has gone."""
+    outcome, lookup, sampler = visit.outcome, visit.lookup, visit.worker.sampler
+    if not (sampler and lookup) or visit.controls.no_cache or visit.worker.journal.failure:
+        return
+    is_repeat = outcome.status is Status.HIT and outcome.kind is Kind.EXACT
+    if is_repeat and not sampler.wants_hit(lookup.fingerprint, visit.started_at, visit.policy.ttl_seconds):
+        return
+    has_text = not is_repeat and len(visit.body) <= MAX_TEXT_BYTES
+    draw = draw_of(visit.request)
+    if not (rate := sampler.admit(outcome.project_id, draw, len(visit.body) * has_text, visit.started_at)):
+        return
+    entry, context = visit.entry(), rescoped(visit.context, Scope.PROJECT, 0)
+    at = int.from_bytes(outcome.id[:6]) / 1000
+    event = Event(
+        at=at,
+        ended_at=at + outcome.duration_ms / 1000,
+        caller=outcome.key_id,
+        request=fingerprint(context, visit.dialect, visit.request)[:16],
+        usage=outcome.source_usage if outcome.status is Status.HIT else outcome.usage,
+        is_storable=not (outcome.error or outcome.not_stored),
+        is_billed=outcome.usage_source is not UsageSource.NONE or outcome.error != Flaw.ERROR,
+        most_ttl=visit.controls.ttl_seconds,
+    )
+    if has_text:
+        setting = fingerprint(context, visit.dialect, {})[:16]
+        said = visit.said[:MAX_ANSWER_CHARACTERS]
+        event.text = Text(visit.dialect.path, setting, visit.end_users, visit.body, said, draw)
+    visit.worker.journal.append(frame(Record.SAMPLE, _encode(Sampled(entry, event, draw, rate))))

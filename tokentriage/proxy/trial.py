@@ -1,0 +1,34 @@
+"""Tries another TTL or scope in shadow, on a cache that holds entries without their bodies."""
+
+import time
+
+from msgspec.structs import replace
+
+from cache_app.exact.entry import Entry, pack, unpack
+from cache_app.fingerprint import fingerprint, rescoped
+from evidence_app.outcome import Kind, Status
+from tokentriage.proxy.visit import Visit
+
+REASON = "trial"
+
+
+async def consult(visit: Visit) -> None:
+    """After an exact miss, marks the row if the settings on trial would have hit."""
+    policy, controls = visit.policy, visit.controls
+    if not (policy.trial_ttl_seconds or policy.trial_scope) or visit.outcome.kind or not visit.lookup:
+        return
+    context = rescoped(visit.context, policy.trial_scope or policy.scope, visit.outcome.key_id)
+    key = fingerprint((*context, REASON, policy.trial_ttl_seconds), visit.dialect, visit.request)
+    found = None if controls.no_cache else await visit.worker.pointers.read(key)
+    entry = unpack(found) if found else None
+    if not entry or visit.worker.exact.is_purged(entry):
+        visit.trial_key = key
+    elif controls.max_age_seconds is None or time.time() - entry.created_at <= controls.max_age_seconds:
+        visit.match(Status.WOULD_HIT, Kind.EXACT, entry)
+        visit.outcome.reason = REASON
+
+
+async def remember(visit: Visit, entry: Entry) -> None:
+    ttl = visit.policy.trial_ttl_seconds or visit.policy.ttl_seconds
+    expires_at = entry.created_at + min(ttl, visit.controls.ttl_seconds or ttl)
+    await visit.worker.pointers.write(visit.trial_key, pack(replace(entry, body=b"", variation=None)), expires_at)
