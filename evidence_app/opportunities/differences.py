@@ -109,7 +109,8 @@ def _of_text(place: str, old: str, new: str, is_question: bool) -> Iterator[Diff
     where = "a message" if is_question else "the system prompt"
     start, end = _changed_lines(old, new)
     old, new = old[start : len(old) - end], new[start : len(new) - end]
-    for name, pattern in _VOLATILE.items():
+    # In a question, an id or an hour is likely what is being asked about.
+    for name, pattern in list(_VOLATILE.items())[: 1 if is_question else None]:
         before, after = pattern.findall(old), pattern.findall(new)
         if len(before) == len(after) and before != after:
             shown = next(pair for pair in zip(before, after, strict=True) if pair[0] != pair[1])

@@ -45,9 +45,7 @@ def sections(result: dict[str, Any]) -> Iterator[Section]:
         [(f"{total:,}", _dollars(spend), *(f"{count:,}" for count in counts))],
         [f"Spend: {spend['basis']}, less unpriced calls and those without usage.", *result["notes"]],
     )
-    layers = {"Exact": shadow["exact"]} | (
-        {"Semantic, unlabelled": shadow["semantic"]} if result["semantic_measured"] else {}
-    )
+    layers = {"Exact": shadow["exact"]} | ({"Semantic": shadow["semantic"]} if result["semantic_measured"] else {})
     cached = discount["cache_read_tokens"] / (spend["input_tokens"] or 1)
     yield Section(
         f"By layer, with a TTL of {span_words(settings['ttl_seconds'])} and {settings['scope']} scope",
@@ -59,13 +57,16 @@ def sections(result: dict[str, Any]) -> Iterator[Section]:
                     f"{part['would_hits'] / total:.1%}",
                     f"{part['would_hits']:,}",
                     f"{part['unpriced_would_hits']:,}",
-                    f"would have saved {_dollars(part)}",
+                    f"{_dollars(part)} if served",
                 )
                 for name, part in layers.items()
             ),
-            ("Provider's cache", f"{cached:.1%} of input tokens", "", "", f"discount of {_dollars(discount)}"),
+            ("Provider's cache", f"{cached:.1%} of input", "", "", f"{_dollars(discount)} discount"),
         ],
-        [f"Would have saved: {shadow['basis']}.", f"Discount: {discount['basis']}. The two are never added."],
+        [
+            f"If served: {shadow['basis']}. Semantic matches have no labels, so some may be wrong.",
+            f"Discount: {discount['basis']}. The two are never added.",
+        ],
     )
     sweep = {span_words(point["ttl_seconds"]): point for point in result["ttl_sweep"]}
     yield Section(

@@ -46,7 +46,7 @@ def test_projections_hold_when_tried_in_shadow(product, tenant, provider):
         assert product.api("PATCH", f"cache/rules/{rule['id']}", clean | one["trial"]).is_success
         settle()
         shadow = send_all(cause)["shadow_savings"]
-        assert shadow["usd"] == pytest.approx(one["could_save"]["usd"], rel=Decimal("0.1"))
+        assert shadow["usd"] == pytest.approx(one["could_save"]["usd"], rel=Decimal("0.1")), cause
         assert shadow["exact" if cause == "scope" else "normalized"]["usd"] == shadow["usd"]
 
     product.post("cache/purge", project=tenant.project)

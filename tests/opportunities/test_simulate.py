@@ -209,9 +209,7 @@ def test_the_command_prints_a_report_and_needs_no_server(own_product, tmp_path):
     )
     done = own_product.run("simulate", log, "--html", tmp_path / "report.html")
     assert "Skipped line 203" in done.stderr
-    assert all(
-        words in done.stdout for words in ("Exact hits by TTL", "Semantic, unlabelled", "Opportunities", "Unpriced")
-    )
+    assert all(words in done.stdout for words in ("Exact hits by TTL", " Semantic  ", "Opportunities", "Unpriced"))
     report = (tmp_path / "report.html").read_text()
     assert report.count('class="plotly-graph-div"') == 2
     assert "<script src" not in report
