@@ -10,14 +10,15 @@ from cache_app.limits import Limit, Span
 from cache_app.pipes import RedisPipe, Script
 
 _KEEP_SECONDS = {Span.MINUTE: 120, Span.DAY: 3600, Span.MONTH: 3600}
-"""An idle counter lapses and is rebuilt from the rows, which frees what a killed worker had reserved."""
+"""A counter that admits nothing for this long lapses and is rebuilt from the rows, which frees what a killed worker
+had reserved."""
 _MEMORY_SECONDS = 60
 
 # Each counter has an epoch, so that a worker can tell that Redis has lost it, and put back what it last saw.
 _RESERVE = Script(
     0,
     """
-    local answer, refused = {0}, 0
+    local answer = {0}
     for at = 2, #ARGV, 7 do
         local stored = redis.call('HMGET', ARGV[at], 'used', 'epoch')
         local epoch = stored[2] or ARGV[1]
@@ -27,12 +28,15 @@ _RESERVE = Script(
         if answer[1] == 0 and used + math.max(tonumber(ARGV[at + 2]), 1) > ceiling then answer[1] = (at + 5) / 7 end
         table.insert(answer, used)
         table.insert(answer, epoch)
+        table.insert(answer, 0)
     end
     for at = 2, #ARGV, 7 do
-        local place = 2 * (at + 5) / 7
+        local place = 3 * (at + 5) / 7 - 1
         if answer[1] == 0 then answer[place] = answer[place] + tonumber(ARGV[at + 2]) end
         redis.call('HSET', ARGV[at], 'used', string.format('%.0f', answer[place]), 'epoch', answer[place + 1])
-        redis.call('EXPIRE', ARGV[at], ARGV[at + 6])
+        -- Refusals must not keep alive the reservation that causes them.
+        if answer[1] == 0 or redis.call('TTL', ARGV[at]) < 0 then redis.call('EXPIRE', ARGV[at], ARGV[at + 6]) end
+        answer[place + 2] = redis.call('TTL', ARGV[at])
     end
     return answer
     """,
@@ -47,6 +51,8 @@ class _Memory:
     used: int = 0
     epoch: bytes = b""
     at: float = 0
+    good_until: float = 0
+    """A counter that is gone before this was lost. After it, it may have lapsed, and must not be put back."""
     share: int | None = None
     """What this worker may still use while Redis is away."""
 
@@ -73,7 +79,7 @@ class Counters:
         memories = [self._memory(counter, now) for _, counter, _ in held]
         arguments: list[bytes | int] = [os.urandom(6)]
         for (limit, counter, amount), memory in zip(held, memories, strict=True):
-            seen = memory.used if now - memory.at < _MEMORY_SECONDS else 0
+            seen = memory.used if now < memory.good_until else 0
             arguments += (self._prefix + counter.encode(), limit.ceiling, amount, self._recorded(counter))
             arguments += (memory.epoch, seen, _KEEP_SECONDS[limit.span])
         try:
@@ -82,8 +88,9 @@ class Counters:
             answer = None
         if answer is None:
             return self._reserve_from_share(held, memories, now)
-        for memory, used, epoch in zip(memories, answer[1::2], answer[2::2], strict=True):
+        for memory, used, epoch, lasts in zip(memories, answer[1::3], answer[2::3], answer[3::3], strict=True):
             memory.used, memory.epoch, memory.at, memory.share = used, epoch, now, None
+            memory.good_until = now + min(lasts - 1, _MEMORY_SECONDS)
         refusing = answer[0] - 1
         return Reservation(held=held) if refusing < 0 else Reservation(held[refusing][0], memories[refusing].used)
 
@@ -99,6 +106,7 @@ class Counters:
         for (_, _, amount), memory in zip(held, memories, strict=True):
             self._use(memory, amount)
             memory.at, memory.epoch = now, b""  # So that Redis is told of it when it is back.
+            memory.good_until = now + _MEMORY_SECONDS
         return Reservation(held=held)
 
     def settle(self, reservation: Reservation, actual: Callable[[Limit], int | None]) -> None:

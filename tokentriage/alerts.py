@@ -78,6 +78,8 @@ def _budgets() -> Iterator[Event]:
             text = f"The {owner} '{state['name']}' has used {state['used_share']:.0%} of its budget for the {period}."
             ceiling = bytes(state["budget"]["usd"]).decode()
             name = f"{event}:{owner}:{state['id']}:{Span(period).label(time.time())}:{ceiling}"
+            # One large call can be refused early in the period, and that must not silence the alert at its end.
+            name += ":early" * (state["used_share"] < _WARNING_SHARE)
             yield name, {"event": event, "text": text + " Calls are being refused." * is_spent, **state}
 
 

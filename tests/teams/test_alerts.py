@@ -1,0 +1,68 @@
+"""Each alert reaches the webhook once, signed."""
+
+import hashlib
+import hmac
+
+import pytest
+from django.utils import timezone
+
+from evidence_app.models import Licence
+from tests.support.calibration import Calibrated
+from tests.support.ledger import new_key, outcome, record, usage
+from tests.support.people import api_as
+from tests.support.provider import Script
+from tokentriage import alerts
+
+pytestmark = pytest.mark.django_db
+
+
+@pytest.fixture
+def send(provider):
+    """Returns the events that were newly posted."""
+
+    def send(status=200):
+        provider.reset()
+        provider.answer = lambda call: Script({}, status)
+        alerts.raise_and_send(f"{provider.url}/hook", "a secret")
+        return [call.json["event"] for call in provider.calls]
+
+    return send
+
+
+def test_a_budget_warns_then_says_that_it_is_spent(send, provider):
+    key = new_key(budget_usd=1)
+    record(outcome(key, used=usage("gpt-4o", output=79_000)))
+    assert send() == []
+    record(outcome(key, used=usage("gpt-4o", output=1_000)))
+    assert send() == ["budget.warning"]
+    (call,) = provider.calls
+    assert call.headers["x-tt-signature"] == "sha256=" + hmac.new(b"a secret", call.body, hashlib.sha256).hexdigest()
+    assert (call.json["used"]["usd"], call.json["budget"]["usd"]) == (0.8, 1)
+    assert send() == []
+    record(outcome(key, usage=None, error="key_budget_exceeded"))
+    assert send() == ["budget.spent"]
+
+
+def test_an_early_refusal_does_not_silence_the_alert_at_the_budgets_end(send):
+    key = new_key(budget_usd=1)
+    record(outcome(key, usage=None, error="key_budget_exceeded"))
+    assert send() == ["budget.spent"]
+    record(outcome(key, used=usage("gpt-4o", output=100_000)))
+    assert send() == ["budget.spent"]
+
+
+def test_an_unpriced_model_is_announced_until_the_webhook_accepts_it(send):
+    record(outcome(new_key(), used=usage("unlisted")))
+    assert [send(500), send(), send()] == [["model.unpriced"], ["model.unpriced"], []]
+
+
+def test_a_licence_that_ends_is_announced(send):
+    subject = Calibrated()
+    subject.traffic([0.99] * 400)
+    subject.recalibrate()
+    subject.label(api_as())
+    assert subject.gate
+    assert send() == []
+    ending = next(ending for ending in Licence.Ending if ending is not Licence.Ending.REPLACED)
+    Licence.objects.update(ended_at=timezone.now(), ending=ending)
+    assert send() == ["licence.revoked"]
