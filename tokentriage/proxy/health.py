@@ -1,5 +1,6 @@
 """`/healthz` says that the process answers; `/readyz` lists the state of each part."""
 
+import asyncio
 import time
 from contextlib import suppress
 
@@ -32,7 +33,8 @@ async def ready(worker: Worker, client: Client) -> None:
     }
     is_whole = all(state in ("ready", "off", "loading") for state in parts.values())
     status = "unavailable" if worker.journal.is_full else "ready" if is_whole else "degraded"
-    await client.reply_json(503 if worker.journal.is_full else 200, {"status": status, **parts})
+    report = {"status": status, **parts, "tasks": len(asyncio.all_tasks())}  # A leak shows as a count that only grows.
+    await client.reply_json(503 if worker.journal.is_full else 200, report)
 
 
 PROBES = {"/healthz": alive, "/readyz": ready}
