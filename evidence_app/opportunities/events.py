@@ -53,6 +53,8 @@ class Event(Struct, array_like=True, gc=False):
     """Its row's id, or its line in a log."""
     weight: float = 1
     """How many requests it stands for."""
+    usd: Decimal | None = None
+    """In place of `usage`, where the price is known and is the same at every hour."""
 
 
 Match = tuple[Event, Event]
@@ -112,7 +114,7 @@ class Worth(NamedTuple):
 class Appraiser:
     def __init__(self, prices: PriceList) -> None:
         self.prices = prices
-        self._usd = lru_cache(maxsize=200_000)(self._price)
+        self._usd = lru_cache(maxsize=50_000)(self._price)
 
     def _price(self, usage: Usage) -> Decimal | None:
         cost = price(usage, self.prices)
@@ -122,7 +124,9 @@ class Appraiser:
         return self._usd(self.prices.timed(usage, at)) if usage else None
 
     def worth(self, matches: Iterable[Match]) -> Worth:
-        return self.total((event, self.usd(source.usage, event.at)) for event, source in matches)
+        return self.total(
+            (event, self.usd(source.usage, event.at) if source.usage else source.usd) for event, source in matches
+        )
 
     @staticmethod
     def total(amounts: Iterable[tuple[Event, Decimal | None]]) -> Worth:

@@ -231,7 +231,7 @@ class Search:
         """The per-user values that one request's instructions most often have and the next one's lack."""
         counts = Counter(
             difference.remedy
-            for earlier, later in islice(pairwise(self._forwarded), 300)
+            for earlier, later in islice(pairwise(self._forwarded), 100)
             for difference in between(earlier, later)
             if difference.cause is Cause.PERSONAL_TEXT and difference.remedy and difference.remedy.mask_patterns
         )

@@ -35,13 +35,18 @@ def results(trace: Trace, policy: Policy, embedder: Embedder | None) -> dict[str
     spend = figures.Spend(
         usd=trace.spend_usd,
         basis=f"logged usage priced @ {snapshot}",
-        total_tokens=counts["input_tokens"] + counts["output_tokens"],
-        **{name: counts[name] for name in ("priced_rows", "input_tokens", "output_tokens")} | exclusions,
+        priced_rows=counts["priced_rows"],
+        input_tokens=trace.tokens.prompt,
+        output_tokens=trace.tokens.completion,
+        total_tokens=trace.tokens.prompt + trace.tokens.completion,
+        **exclusions,
     )
     discount = figures.ProviderDiscount(
         usd=trace.discount_usd,
         basis=f"logged calls at uncached rates less their cost @ {snapshot}",
-        **{name: counts[name] for name in ("cache_read_tokens", "cache_write_tokens")} | exclusions,
+        cache_read_tokens=trace.tokens.cache_read,
+        cache_write_tokens=trace.tokens.cache_write + trace.tokens.cache_write_long,
+        **exclusions,
     )
     sample = "the log" if trace.sample_rate == 1 else f"the log, with the text of {len(with_text):,} requests sampled"
     found = [opportunity_json(one, snapshot, sample) for one in search.opportunities()]

@@ -3,7 +3,6 @@
 import sys
 from collections import Counter
 from decimal import Decimal
-from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -21,11 +20,10 @@ from evidence_app.simulation.logs import Call
 from pricing_app.cards import PriceList
 from pricing_app.cost import Priced, price
 from pricing_app.money import ZERO
-from pricing_app.usage import Tariff, Usage
+from pricing_app.usage import NO_TOKENS, Tariff, Usage
 
 _SAMPLE_BYTES = 24 * 2**20
 _LEAST_BYTES = 2500
-_shared = lru_cache(maxsize=4096)(lambda tariff: tariff)
 
 
 class Question(NamedTuple):
@@ -41,6 +39,7 @@ class Trace:
         self.prices = prices
         self.events: list[Event] = []
         self.counts = Counter[str]()
+        self.tokens = NO_TOKENS
         self.spend_usd: Decimal = ZERO
         self.discount_usd: Decimal = ZERO
         self.sample_rate = 1.0
@@ -58,20 +57,21 @@ class Trace:
             raise ValueError(str(error)) from error
         dialect, reply = call.dialect, _read_reply(call, request)
         is_billed = bool(dialect.reader) and not call.has_failed and reply.flaw is not Flaw.ERROR
-        usage = reply.usage and Usage(_shared(reply.usage.tariff), reply.usage.tokens)
-        self._count(usage, call.at, is_billed)
+        usd = self._count(reply.usage, call.at, is_billed)
         if not dialect.reader or dialect.needs(request).bypass:
             self.counts["bypass"] += 1
             return
         context = (call.provider, dialect.path)
         caller = self._callers.setdefault(call.key, len(self._callers))
         key = fingerprint(context, dialect, request)[:16]
-        event = Event(call.at, call.at + call.seconds if call.seconds else call.at, caller, key, usage, name=call.place)
-        event.is_storable, event.is_billed = is_billed and not reply.flaw, is_billed
+        ended_at = call.at + call.seconds if call.seconds else call.at
+        usage, is_storable = reply.usage if usd is None else None, is_billed and not reply.flaw
+        event = Event(call.at, ended_at, caller, key, usage, is_storable, is_billed, name=call.place, usd=usd)
         self.events.append(event)
         if len(call.request) <= MAX_TEXT_BYTES and (draw := draw_of(request)) < self.sample_rate:
             said, users = reply.said[:MAX_ANSWER_CHARACTERS], end_users_of(dialect, request)
-            self._keep(replace(event, text=Text(dialect.path, call.provider.encode(), users, call.request, said, draw)))
+            text = Text(dialect.path, call.provider.encode(), users, call.request, said, draw)
+            self._keep(replace(event, usage=reply.usage, text=text))
         if self.questions is not None:
             self._note_question(event, context, dialect, request, reply)
 
@@ -81,21 +81,21 @@ class Trace:
             event.weight = 1 / self.sample_rate
         return sorted(self.events, key=attrgetter("at")), sorted(self._sample, key=attrgetter("at"))
 
-    def _count(self, usage: Usage | None, at: float, is_billed: bool) -> None:
+    def _count(self, usage: Usage | None, at: float, is_billed: bool) -> Decimal | None:
+        """Returns the cost, if a replay at any hour would save the same."""
         self.counts["requests"] += 1
         if not usage:
             self.counts["rows_without_usage"] += is_billed
-        elif isinstance(cost := price(self.prices.timed(usage, at), self.prices), Priced):
-            self.spend_usd, self.discount_usd = self.spend_usd + cost.usd, self.discount_usd + cost.discount_usd
-            self.counts["priced_rows"] += 1
-        else:
+            return None
+        self.tokens += usage.tokens
+        card = self.prices.card_for(usage.tariff)
+        is_timed = bool(card and card.periods)
+        if not isinstance(cost := price(self.prices.timed(usage, at) if is_timed else usage, self.prices), Priced):
             self.counts["unpriced_rows"] += 1
-        if usage:
-            tokens, counts = usage.tokens, self.counts
-            counts["input_tokens"] += tokens.prompt
-            counts["output_tokens"] += tokens.completion
-            counts["cache_read_tokens"] += tokens.cache_read
-            counts["cache_write_tokens"] += tokens.cache_write + tokens.cache_write_long
+            return None
+        self.spend_usd, self.discount_usd = self.spend_usd + cost.usd, self.discount_usd + cost.discount_usd
+        self.counts["priced_rows"] += 1
+        return None if is_timed else cost.usd
 
     def _keep(self, event: Event) -> None:
         self._sample.append(event)

@@ -66,13 +66,13 @@ def run(
     reader = LogReader(bad_lines := _BadLines(console))
     gc.disable()  # Millions of small objects are made, and none is in a cycle.
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        for call in _calls(logs, reader, progress):
+        for count, call in enumerate(_calls(logs, reader, progress), 1):
             try:
                 trace.add(call)
             except ValueError as error:
                 bad_lines(call.place, str(error))
-            if not console.is_terminal and trace.counts["requests"] % 100_000 == 99_999:
-                console.print(f"{trace.counts['requests'] + 1:,} requests read")
+            if count % 100_000 == 0 and not console.is_terminal:
+                console.print(f"{count:,} requests read")
         if not trace.counts["requests"]:
             raise click.ClickException(
                 "No request could be read. Each line needs timestamp, path, request and response."

@@ -9,7 +9,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 from rest_framework import serializers
 
-from cache_app.models import Project, ProxyKey, Rule, StoredEntry
+from cache_app.models import Project, ProxyKey, StoredEntry
 from evidence_app.models import Row
 from evidence_app.opportunities.diagnosis import diagnose
 from evidence_app.outcome import REQUEST_STATUSES
