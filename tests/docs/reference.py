@@ -20,7 +20,7 @@ def _commands(group, prefix=""):
         arguments = [given.name.upper() for given in command.params if isinstance(given, click.Argument)]
         options = [_option(given) for given in command.params if isinstance(given, click.Option)]
         usage = " ".join([prefix + name, *arguments])
-        yield f"`{usage}`", "<br>".join([" ".join(command.help.split()), *options])
+        yield f"`{usage}`", "<br>".join([" ".join(command.help.split("\n\n")[0].split()), *options])
 
 
 def _option(option):
