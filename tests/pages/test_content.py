@@ -25,6 +25,13 @@ def test_amounts_are_in_cents_from_ten_cents_up(amount, text):
     assert display(Decimal(amount)) == text
 
 
+def test_the_lines_to_paste_stay_within_reach_after_the_first_request():
+    record(outcome(new_key()))
+    admin = browser_as("admin")
+    assert "from openai import" not in admin.get("/tt/").text
+    assert "from openai import" in admin.get("/tt/?connect").text
+
+
 def test_every_card_mentions_a_gap_in_its_period():
     record(outcome(new_key()))
     start = timezone.now() - timedelta(days=3)

@@ -10,6 +10,7 @@ from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
 
+from cache_app.models import Upstream
 from evidence_app import sums
 from evidence_app.breakdown import OWNERS, breakdown
 from evidence_app.models import Row
@@ -18,7 +19,7 @@ from evidence_app.totals import Totals, totals_for
 from pricing_app import snapshots
 from pricing_app.models import Activation
 from pricing_app.money import display, read_exact_json, write_json
-from tokentriage.access import SEE_DOLLARS, Access, granted
+from tokentriage.access import ADMINS, SEE_DOLLARS, Access, granted
 from tokentriage.budgets import budget_states
 from tokentriage.dashboard.cards import cards_for
 from tokentriage.dashboard.pages import page
@@ -39,9 +40,8 @@ def home(request: HttpRequest) -> HttpResponse:
 def overview(request: HttpRequest, access: Access) -> HttpResponse:
     view = Viewpoint(request, access)
     totals = totals_for(view.selection)
-    if not totals.requests and not access.limit(Row.objects.all()).exists():
-        address = settings.ENVIRONMENT.public_url.rstrip("/") or f"{request.scheme}://{request.get_host()}"
-        return render(request, "dashboard/first_steps.html", {"address": address, "section": "overview"})
+    if "connect" in request.GET or not (totals.requests or access.limit(Row.objects.all()).exists()):
+        return _first_steps(request, access)
     context = {
         "view": view,
         "totals": totals,
@@ -53,6 +53,16 @@ def overview(request: HttpRequest, access: Access) -> HttpResponse:
         "section": "overview",
     }
     return render(request, "dashboard/overview.html", context)
+
+
+def _first_steps(request: HttpRequest, access: Access) -> HttpResponse:
+    upstreams = Upstream.objects.all() if access.allows(ADMINS, unlimited=True) else ()
+    context = {
+        "address": settings.ENVIRONMENT.public_url.rstrip("/") or f"{request.scheme}://{request.get_host()}",
+        "problems": [problem for upstream in upstreams if (problem := upstream.target().problem)],
+        "section": "overview",
+    }
+    return render(request, "dashboard/first_steps.html", context)
 
 
 def _budgets(access: Access) -> list[dict[str, Any]]:

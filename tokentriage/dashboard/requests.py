@@ -24,6 +24,7 @@ from tokentriage.dashboard.pages import back, page
 from tokentriage.dashboard.viewpoint import Viewpoint
 
 PAGE_SIZE = 50
+_NOT_AN_ID = "That is not a request id. Copy it from the reply's X-TT-Request-Id header."
 
 
 def older_than(request: HttpRequest, rows: Any) -> tuple[list[Any], Any]:
@@ -37,7 +38,7 @@ def older_than(request: HttpRequest, rows: Any) -> tuple[list[Any], Any]:
 @page(SEE_DOLLARS)
 def log(request: HttpRequest, access: Access) -> HttpResponse:
     if wanted := request.GET.get("id", "").strip():
-        return redirect("request", serializers.UUIDField().run_validation(wanted))
+        return redirect("request", serializers.UUIDField(error_messages={"invalid": _NOT_AN_ID}).run_validation(wanted))
     view = Viewpoint(request, access)
     rows, older = older_than(request, view.filters.rows())
     slugs, keys = (
