@@ -7,7 +7,7 @@ import signal
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
@@ -138,9 +138,10 @@ def _load_embedder() -> Embedder:
 async def serve(socket_path: str) -> None:
     matcher, stopping = _Matcher(), asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
-    await asyncio.start_unix_server(matcher.converse, socket_path)
-    chores = [asyncio.create_task(chore) for chore in (matcher.load(), matcher.journal.keep_sealing())]
-    await stopping.wait()
+    # Uvloop closes a listening socket that nothing refers to at the next garbage collection.
+    with closing(await asyncio.start_unix_server(matcher.converse, socket_path)):
+        chores = [asyncio.create_task(chore) for chore in (matcher.load(), matcher.journal.keep_sealing())]
+        await stopping.wait()
     if matcher.jobs:
         await asyncio.wait(matcher.jobs, timeout=_FINISH_SECONDS)
     for chore in chores:
