@@ -30,6 +30,7 @@ async def run(port: int, address: str) -> None:
         async with running_worker(port) as worker:
             await _play(worker, list(traffic.month(_REQUESTS)))
         await asyncio.to_thread(journal.wait_until_loaded, settings.DATA_FOLDER.journal)
+        await sync_to_async(story.find_opportunities)()
     lines = [f"  As {role:<9}{address}{demo_login_path(f'demo-{role}')}" for role in ("admin", "finance", "reviewer")]
     print("\n".join(["", "The demo is ready. Sign in with one of these:", *lines, ""]), flush=True)
     await asyncio.Event().wait()

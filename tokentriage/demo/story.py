@@ -10,7 +10,8 @@ from cache_app.models import Project, ProxyKey, Rule, Upstream
 from evidence_app import repricing
 from evidence_app.calibration import licensing, review
 from evidence_app.calibration.windows import Subject
-from evidence_app.models import Repricing
+from evidence_app.models import Analysis, Repricing
+from evidence_app.opportunities import analysis
 from pricing_app import snapshots
 from pricing_app.imports import import_file
 from pricing_app.models import Activation
@@ -58,6 +59,12 @@ def set_budgets() -> None:
     """After the traffic, because a budget counts a request on the day that it is really sent."""
     Project.objects.filter(slug="catalogue").update(budget_usd=5, budget_period="month")
     ProxyKey.objects.filter(name="nightly job").update(budget_usd=Decimal("0.5"), budget_period="day")
+
+
+def find_opportunities() -> None:
+    """Now, since the background search may be resting after a look at half of the traffic."""
+    Analysis.objects.all().delete()
+    analysis.analyse_all()
 
 
 def change_prices(at: float) -> None:
