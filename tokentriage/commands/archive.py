@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 import os
 import zipfile
 import zlib
@@ -22,12 +23,15 @@ from django.utils import timezone
 from cache_app.exact.record import EntryFilter
 from cache_app.models import IndexedQuestion, Installation, ProxyKey, Purge, StoredEntry, Upstream
 from cache_app.secrets import decrypt, derived, encrypt
+from evidence_app import journal
 from evidence_app.erasure import erase_copies
 from evidence_app.ledger import ensure_partition
 from evidence_app.models import Row
 from evidence_app.recorder import Recorder
 from tokentriage.purging import catch_up
 from tokentriage.runtime import SetUpError
+
+logger = logging.getLogger(__name__)
 
 _FORMAT = "tokentriage-backup-1"
 _MANIFEST = "manifest.json"
@@ -98,9 +102,21 @@ def restore(path: Path, *, replace: bool) -> int:
                 StoredEntry.objects.all().delete()
                 IndexedQuestion.objects.all().delete()
                 erase_copies(EntryFilter())
+                Purge.objects.create()  # So that restoring it once more does the same.
     except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, DataError) as error:
         raise SetUpError(f"{path} is not a whole TokenTriage backup ({error}). Nothing was changed.") from error
+    _set_journal_aside()
     return Row.objects.count()
+
+
+def _set_journal_aside() -> None:
+    """What a killed run left names keys and prices by ids that may now be another project's, or nobody's."""
+    folder = settings.DATA_FOLDER.journal
+    if left := journal.segments(folder):
+        (aside := folder / "before-restore").mkdir(mode=0o700, exist_ok=True)
+        for segment in left:
+            segment.rename(aside / segment.name)
+        logger.warning("Records that the earlier data had not loaded are kept in %s", aside)
 
 
 def _load(archive: zipfile.ZipFile, manifest: dict[str, Any]) -> None:
