@@ -54,7 +54,7 @@ class Product:
             **variables,
         }
         self.environment.pop("DJANGO_SETTINGS_MODULE", None)
-        self.process = None
+        self.process = self._scribe = None
         # A new connection for each request spreads them over the workers.
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
         self.http = httpx.Client(base_url=self.url, timeout=60, limits=limits, trust_env=False)
@@ -73,12 +73,15 @@ class Product:
         assert not check or done.returncode == 0, done.stderr
         return done
 
-    def start(self, *arguments, workers=1, command="serve"):
+    def start(self, *arguments, workers=1, command="serve", piped=False):
+        """`piped` writes the log through another process, for when the product may not write to files."""
         arguments = (command, "--port", str(self.port), "--workers", str(workers), *arguments)
         with (self.folder / "serve.log").open("w") as log:
-            self.process = subprocess.Popen(
-                [*self.program, *arguments], env=self.environment, cwd=self.folder, stdout=log, stderr=log
-            )
+            self._scribe = piped and subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=log)
+            with self._scribe.stdin if piped else log as output:
+                self.process = subprocess.Popen(
+                    [*self.program, *arguments], env=self.environment, cwd=self.folder, stdout=output, stderr=output
+                )
         eventually(lambda: "Ready on" in self.log or self.process.poll() is not None, seconds=150)
         assert self.process.poll() is None, self.log
         return self
@@ -90,7 +93,10 @@ class Product:
     def stop(self, stop_signal=signal.SIGTERM):
         if self.process:
             self.process.send_signal(stop_signal)
-            return self.process.wait(90)
+            code = self.process.wait(90)
+            if self._scribe:
+                self._scribe.wait(30)
+            return code
         return None
 
     @property
