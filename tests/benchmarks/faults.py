@@ -146,7 +146,6 @@ class FaultRun:
         self.hold()
         eventually(lambda: self.product.readiness()["postgres"] == "unavailable")
         _limit_files([supervisor], resource.RLIM_INFINITY)
-        _limit_files(supervisor.children(recursive=True), resource.RLIM_INFINITY)
 
     def misbehave_upstream(self):
         self.answers.misbehaving, usual, self.traffic.new_share = True, self.traffic.new_share, 0.5
