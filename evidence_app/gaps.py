@@ -1,9 +1,14 @@
 """Stretches of time for which rows are known to be absent from the ledger."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
+from redis import RedisError
+
 from cache_app.keyspace import Keyspace, blocking_redis
+from evidence_app import gap_marks
 from evidence_app.models import Gap
 from evidence_app.selection import Selection
 
@@ -17,13 +22,23 @@ def collect() -> None:
     for worker, report in reports.items():
         rows, since, until = map(float, report.split())
         if rows:
-            start, end = (datetime.fromtimestamp(moment, UTC) for moment in (since, until))
-            Gap.objects.update_or_create(
-                source=worker.decode(), defaults={"start": start, "end": end, "rows": rows, "cause": _CAUSE}
-            )
+            _note(worker.decode(), rows, since, until)
         else:
             Gap.objects.filter(source=worker.decode()).delete()
             redis.hdel(name, worker)
+
+
+def collect_marks(folder: Path) -> None:
+    """Postgres may have been on the same full disk, and Redis may have been restarted since."""
+    for report in gap_marks.abandoned(folder):
+        _note(*report)
+        with suppress(RedisError):  # Its last count there may be lower.
+            blocking_redis().hdel(Keyspace.load().gaps, report[0])
+
+
+def _note(source: str, rows: float, since: float, until: float) -> None:
+    start, end = (datetime.fromtimestamp(moment, UTC) for moment in (since, until))
+    Gap.objects.update_or_create(source=source, defaults={"start": start, "end": end, "rows": rows, "cause": _CAUSE})
 
 
 def gaps_in(selection: Selection) -> list[dict[str, Any]]:

@@ -18,6 +18,8 @@ from enum import IntEnum
 from pathlib import Path
 from typing import BinaryIO
 
+from evidence_app.gap_marks import GapMark
+
 logger = logging.getLogger(__name__)
 
 SUFFIX = ".journal1"
@@ -53,7 +55,8 @@ def read_frames(content: bytes) -> Iterator[tuple[Record, bytes]]:
 class Journal:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)
-        self._folder = folder
+        self.name = os.urandom(8).hex()
+        self._folder, self._mark = folder, GapMark(folder, self.name)
         self._segment: int | None = None
         self._backlog: deque[bytes] = deque()
         self._backlog_bytes = 0
@@ -67,6 +70,7 @@ class Journal:
             self._failed_at = self._failed_at if self._backlog else time.time()
             self._backlog.append(frames)
             self._backlog_bytes += len(frames)
+            self._mark.update(*self.unwritten)
 
     @property
     def unwritten(self) -> tuple[int, float]:
@@ -88,10 +92,12 @@ class Journal:
             self._seal(segment)
         if self._backlog:
             logger.error("%d rows could not be written and are lost", len(self._backlog))
+        self._mark.release()
 
     def _detach(self) -> int | None:
         while self._backlog and self._write(self._backlog[0]):
             self._backlog_bytes -= len(self._backlog.popleft())
+        self._mark.update(*self.unwritten)
         if self.failure and not self._backlog:
             logger.info("The journal can be written again")
             self.failure = ""
@@ -165,8 +171,9 @@ def claim(path: Path) -> BinaryIO | None:
     return None
 
 
-def wait_until_loaded(folder: Path, timeout_seconds: float = 3) -> None:
-    """Give the recorder time to load what has been written so far."""
+def wait_until_loaded(folder: Path, timeout_seconds: float = 3) -> bool:
+    """Give the recorder time to load what has been written so far, and say whether it did."""
     pending, deadline = segments(folder), time.monotonic() + timeout_seconds
     while any(path.exists() for path in pending) and time.monotonic() < deadline:
         time.sleep(0.02)
+    return not any(path.exists() for path in pending)

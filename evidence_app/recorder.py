@@ -16,7 +16,7 @@ from django.utils import timezone
 from cache_app.exact.record import save_entries
 from cache_app.exact.tombstones import Tombstones
 from cache_app.ownership import Issued, save_issued
-from evidence_app import journal
+from evidence_app import gaps, journal
 from evidence_app.calibration import pairs
 from evidence_app.journal import Record
 from evidence_app.ledger import save_outcomes
@@ -65,6 +65,7 @@ class Recorder:
             time.sleep(_IDLE_SECONDS * (5 if failing else 1))
 
     def load_all(self) -> None:
+        gaps.collect_marks(self._folder)
         paths = iter(journal.segments(self._folder))
         while True:
             with ExitStack() as locks:

@@ -3,6 +3,7 @@
 import errno
 import os
 import time
+from unittest.mock import Mock
 
 import msgspec
 import pytest
@@ -15,9 +16,10 @@ from cache_app.models import StoredEntry
 from evidence_app import journal
 from evidence_app.ids import new_id
 from evidence_app.journal import Journal, Record, frame, read_frames
-from evidence_app.models import Row
+from evidence_app.models import Gap, Row
 from evidence_app.recorder import Recorder
 from tests.support.ledger import new_key, outcome
+from tests.support.people import API, api_as
 
 
 def row_frame(key, **fields):
@@ -82,6 +84,22 @@ def test_records_wait_in_memory_while_the_disk_is_full(tmp_path, monkeypatch):
     writer.close()
     Recorder(tmp_path).load_all()
     assert (Row.objects.count(), writer.failure) == (3, "")
+    assert not Gap.objects.exists()
+
+
+@pytest.mark.django_db
+def test_records_that_end_with_their_worker_on_a_full_disk_leave_a_gap(tmp_path, monkeypatch):
+    key, writer = new_key(), Journal(tmp_path)
+    monkeypatch.setattr(os, "write", Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
+    for _ in range(3):
+        writer.append(row_frame(key))
+    Recorder(tmp_path).load_all()
+    assert not Gap.objects.exists()
+    writer.close()
+    monkeypatch.undo()
+    Recorder(tmp_path).load_all()
+    assert [gap["rows"] for gap in api_as().get(f"{API}/cache/stats").json()["gaps"]] == [3]
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.django_db

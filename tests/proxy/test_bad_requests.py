@@ -1,10 +1,13 @@
 """Bad input gets a clear error in the caller's format, and never reaches the upstream."""
 
+import asyncio
 import gzip
 
 import pytest
 
+from cache_app.providers.errors import ProxyError
 from tests.support.product import CHAT, MESSAGES, question, status
+from tokentriage.proxy import client
 
 BAD = {
     "malformed": (b'{"model": ', {}, 400, "not valid JSON"),
@@ -38,6 +41,13 @@ def test_a_bad_request_is_refused_with_its_cause_and_leaves_a_row(product, tenan
 
 def test_a_chunked_body_over_the_limit_is_refused(tenant):
     assert tenant.send(b" " * 2**20 for _ in range(66)).status_code == 413
+
+
+def test_a_body_that_never_starts_is_given_up(monkeypatch):
+    monkeypatch.setattr(client, "_UPLOAD_PAUSE_SECONDS", 0.01)
+    silent = client.Client({"headers": [(b"content-length", b"2")]}, asyncio.Event().wait, None)
+    with pytest.raises(ProxyError, match="stopped arriving"):
+        asyncio.run(asyncio.wait_for(silent.read_body(100), 10))
 
 
 def test_a_32_mb_request_full_of_punctuation_is_cached(tenant, provider):

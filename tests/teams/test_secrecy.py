@@ -3,11 +3,13 @@
 import json
 import logging
 import sys
+from contextlib import closing
 
 import psycopg
 import redis
 from prometheus_client.parser import text_string_to_metric_families
 
+from evidence_app.journal import Journal
 from tests.support.environment import eventually
 from tests.support.product import question, status
 from tokentriage.logs import Lines
@@ -74,6 +76,13 @@ def test_metrics_need_a_token_and_count_every_workers_requests(product, tenant):
         }
         assert [samples["tokentriage_requests_total", name] for name in ("miss", "hit")] == [1, 11]
         assert [samples[f"tokentriage_{name}_usd", None] for name in ("spend", "savings")] == [0.00039, 0.00429]
+
+
+def test_an_erasure_does_not_claim_rows_that_are_still_in_the_journal(product):
+    with closing(Journal(product.data / "journal")) as unfinished:
+        unfinished.append(b"\0")
+        assert product.api("POST", "cache/erase", {"namespace": "late"}).status_code == 503
+    assert product.api("POST", "cache/erase", {"namespace": "late"}).status_code == 200
 
 
 def test_erasing_a_namespace_or_an_end_user_leaves_no_trace_and_moves_no_figure(product, tenant):

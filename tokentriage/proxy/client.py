@@ -42,7 +42,7 @@ class Client:
         chunks: list[bytes] = []
         received = 0
         while max(size, received) <= limit:
-            message = await (self._receive_in_time() if chunks else self._receive())
+            message = await self._receive_in_time()
             if message["type"] != "http.request":
                 raise client_left()
             chunks.append(message["body"])

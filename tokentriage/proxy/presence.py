@@ -1,7 +1,6 @@
 """Tells the other workers that this one exists, and tells the ledger if it holds rows that the disk refused."""
 
 import asyncio
-import os
 import time
 from contextlib import suppress
 
@@ -27,7 +26,6 @@ _BEAT = Script(
 class Presence:
     def __init__(self, redis: RedisPipe, keys: Keyspace, journal: Journal, local_workers: int) -> None:
         self._redis, self._keys, self._journal = redis, keys, journal
-        self._name = os.urandom(8).hex()
         self._local_workers = self.workers = local_workers
 
     async def keep_beating(self) -> None:
@@ -37,7 +35,7 @@ class Presence:
             gap = f"{rows} {since} {time.time()}" if rows or has_reported else ""
             with suppress(UnavailableError):
                 if count := await self._redis.ask(
-                    _BEAT(self._keys.workers, self._keys.gaps, self._name, _GONE_SECONDS, gap)
+                    _BEAT(self._keys.workers, self._keys.gaps, self._journal.name, _GONE_SECONDS, gap)
                 ):
                     self.workers, has_reported = max(count, self._local_workers), bool(rows)
             await asyncio.sleep(_BEAT_SECONDS)
