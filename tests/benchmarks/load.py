@@ -14,34 +14,9 @@ import uvloop
 
 from tests.support import replies
 
-_WORDS = [
-    "account",
-    "balance",
-    "card",
-    "charge",
-    "delivery",
-    "invoice",
-    "refund",
-    "order",
-    "plan",
-    "renewal",
-    "address",
-    "transfer",
-    "limit",
-    "statement",
-    "password",
-    "device",
-    "export",
-    "report",
-    "schedule",
-    "discount",
-    "warranty",
-    "parcel",
-    "upgrade",
-    "receipt",
-    "currency",
-    "branch",
-]
+_VOCABULARY = """account balance card charge delivery invoice refund order plan renewal address transfer limit statement
+password device export report schedule discount warranty parcel upgrade receipt currency branch"""
+_WORDS = _VOCABULARY.split()
 
 
 def prose(seed, size):

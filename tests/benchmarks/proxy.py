@@ -4,6 +4,7 @@ import argparse
 import itertools
 import time
 from collections.abc import Callable
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import psutil
@@ -66,10 +67,12 @@ def measure(contender, upstream, options):
     return figures | {"Worker memory under load, MB": max(memories)}
 
 
-def ours(upstream, core, options):
+@contextmanager
+def our_contender(upstream, core, **rule):
     with rig.scratch() as folder, Product(folder, upstream.url) as product:
-        tenant = product.start().tenant()
-        tenant.rule(semantic="off")
+        tenant = product.start().with_embedder().tenant().colleague(budget={"usd": 1_000_000})
+        if rule:
+            tenant.rule(**rule)
         [worker] = product.children("processes web")
         rig.pin(worker, core)
 
@@ -77,8 +80,24 @@ def ours(upstream, core, options):
             eventually(lambda: product.get("cache/stats")["requests"] == sent, seconds=ROWS_DEADLINE_SECONDS)
 
         time.sleep(5)  # Celery is still starting.
-        processes = [psutil.Process(product.process.pid)]
-        return measure(Contender(product.port, tenant.key, worker, processes, await_rows), upstream, options)
+        yield product, Contender(product.port, tenant.key, worker, [psutil.Process(product.process.pid)], await_rows)
+
+
+def ours(upstream, core, options):
+    with our_contender(upstream, core, semantic="off") as (_, contender):
+        figures = measure(contender, upstream, options)
+    with our_contender(upstream, core) as (product, contender):
+        misses = (http_post(CHAT, contender.key, chat_body(number)) for number in itertools.count())
+        result = run_load(contender.port, misses, seconds=options.seconds)
+        contender.await_rows(result.count)
+        skipped = sum(product.get("cache/stats")["semantic_skipped"].values())
+    return figures | {
+        "Default settings (semantic shadow): misses a second": result.per_second,
+        "Default settings: % of the throughput without it": 100
+        * result.per_second
+        / figures["Miss, requests a second"],
+        "Default settings: % that shadow skipped": 100 * skipped / result.count,
+    }
 
 
 def theirs(upstream, core, options):
