@@ -65,6 +65,7 @@ def response(text="An answer.", model="gpt-4o-mini", response_id="resp_1", **mor
     return {
         "id": response_id,
         "object": "response",
+        "created_at": 1,
         "status": "completed",
         "model": model,
         "output": [item],

@@ -23,6 +23,7 @@ from tokentriage.runtime.supervisor import Child, Supervisor
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _START_SECONDS = 120
 _SINGLE_THREADED = {"OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+_QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1"}
 _CELERY = ("celery", "--app=tokentriage.celery", "--quiet")
 CELERY = {
     "worker": (*_CELERY, "worker", "--pool=threads", "--concurrency=4", "--without-gossip", "--without-mingle"),
@@ -74,7 +75,8 @@ def run(host: str, port: int, workers: int, *, with_celery: bool) -> None:
             supervisor.start(_python(folder, "The demo", _PROCESSES, "demo", str(port), address), with_previous=True)
         if with_celery:
             supervisor.start(*_celery(folder), with_previous=True)
-        while True:
+        # Python drops an exception that a signal raises inside a fork's hooks, so the exit in `_stop` can be lost.
+        while signal.getsignal(signal.SIGTERM) is _stop:
             time.sleep(0.1)
             supervisor.restart_the_dead()
 
@@ -128,7 +130,7 @@ def _python(
     options = {
         # `python -m` looks in the working folder first, so it is the one that holds this very package.
         "cwd": Path(__file__).parents[2],
-        "env": _SINGLE_THREADED | os.environ | folder.environment.absolute_folders(),
+        "env": _SINGLE_THREADED | _QUIET | os.environ | folder.environment.absolute_folders(),
         "pass_fds": [] if fd is None else [fd],
     }
     return Child(name, [sys.executable, "-m", module, *arguments], options, stop_seconds=stop_seconds)

@@ -1,4 +1,4 @@
-"""The words that the guards know. English is written out here; other languages come from dictionaries."""
+"""The words that the guards know. English is written out here; other languages come mostly from dictionaries."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -6,6 +6,8 @@ from functools import cache
 from babel import Locale
 from py_rust_stemmers import SnowballStemmer
 from spellchecker import SpellChecker
+
+from cache_app.semantic.guards import other_languages
 
 _COMMON_WORDS = 30_000
 
@@ -180,6 +182,7 @@ class Language:
     filler: frozenset[str]
     common_stems: frozenset[str]
     dictionary: frozenset[str]
+    numbers: dict[str, str]
     dates: dict[str, str]
     proper_names: frozenset[str]
     """Countries and languages, which are names however they are typed."""
@@ -202,16 +205,22 @@ def language(code: str) -> Language:
     contrasts: dict[str, list[tuple[int, int]]] = {}
     if code == "en":
         dates |= DAYS | {name[:3]: name for name in dates if name[:3] not in ("sat", "sun", "mar", "wed")}
-        for number, line in enumerate(CONTRASTS.split("\n")):
-            for position, alternative in enumerate(line.split()):
-                for stem in set(stemmer.stem_words(alternative.split("/"))):
-                    contrasts.setdefault(stem, []).append((number, position))
+        numbers, contrast_sets = NUMBER_WORDS, CONTRASTS
+    else:
+        dates |= _groups(other_languages.DAYS[code])
+        numbers = dict(zip(other_languages.NUMBER_WORDS[code].split(), map(str, other_languages.NUMBERS), strict=True))
+        contrast_sets = other_languages.CONTRASTS[code]
+    for number, line in enumerate(contrast_sets.split("\n")):
+        for position, alternative in enumerate(line.split()):
+            for stem in set(stemmer.stem_words(alternative.split("/"))):
+                contrasts.setdefault(stem, []).append((number, position))
     return Language(
         code=code,
         stemmer=stemmer,
         filler=FILLER if code == "en" else _MARKERS[code] | {word for word in ranked[:40] if len(word) < 5},
         common_stems=frozenset(stemmer.stem_words(ranked[:_COMMON_WORDS])),
         dictionary=frozenset(ranked[: 2 * _COMMON_WORDS]),
+        numbers=numbers,
         dates=dates,
         proper_names=frozenset(names - {"world"}),
         contrasts=contrasts,

@@ -69,11 +69,11 @@ def read(text: str) -> Reading:
     capitals_tell = language.code != "de" and not text.isupper()
     for (kind_before, before), (kind, token) in pairwise([("stop", ""), *tokens]):
         lowered, previous = token.lower(), before.lower()
-        follows_number = kind_before == "number" or previous in lexicon.NUMBER_WORDS or previous == "one"
+        follows_number = kind_before == "number" or previous in language.numbers or previous == "one"
         if kind == "stop" or (kind_before == "number" and lowered in _ORDINAL_ENDINGS):
             continue
-        if kind == "number" or (language.code == "en" and lowered in lexicon.NUMBER_WORDS):
-            lowered = lexicon.NUMBER_WORDS.get(lowered) or (
+        if kind == "number" or lowered in language.numbers:
+            lowered = language.numbers.get(lowered) or (
                 token.replace(",", "") if _THOUSANDS.fullmatch(token) else token
             )
             numbers.append(lowered)
