@@ -47,7 +47,8 @@ def verdicts(selection: Selection, *, with_labels: bool = True) -> Iterator[dict
 
 def _exact(policy: Policy, traffic: Traffic) -> dict[str, Any]:
     hits, would_hits = traffic[Status.HIT, Kind.EXACT], traffic[Status.WOULD_HIT, Kind.EXACT]
-    if hits or (policy.exact is ExactMode.SERVE and traffic and not would_hits):
+    is_trying = policy.trial_ttl_seconds or policy.trial_scope
+    if hits or (policy.exact is ExactMode.SERVE and traffic and (is_trying or not would_hits)):
         # An identical request needs no labels: its answer is the provider's own answer to it.
         verdict = {"verdict": "licensed", "method": LICENSED_METHOD}
     elif would_hits or (policy.exact is ExactMode.SHADOW and traffic):

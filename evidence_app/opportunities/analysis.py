@@ -21,8 +21,9 @@ from evidence_app.breakdown import split
 from evidence_app.models import Analysis, Sample
 from evidence_app.opportunities import samples
 from evidence_app.opportunities.events import Appraiser, Event, Worth
+from evidence_app.opportunities.opportunity import Opportunity, shadow_opportunity, span_words
 from evidence_app.opportunities.presentation import NEVER_ADDED, NOTHING_TO_GAIN, opportunity_json
-from evidence_app.opportunities.ranking import Opportunity, Search, shadow_opportunity, span_words
+from evidence_app.opportunities.ranking import Search
 from evidence_app.outcome import Kind, Status
 from evidence_app.selection import NO_RULE, Selection
 from evidence_app.totals import Accountant

@@ -3,7 +3,7 @@
 from typing import Any
 
 from evidence_app.figures import Projection
-from evidence_app.opportunities.ranking import Opportunity
+from evidence_app.opportunities.opportunity import Opportunity
 
 NEVER_ADDED = "Each is a projection. They overlap, so they must not be added up."
 NOTHING_TO_GAIN = "Nothing to gain: no remedy would save as much as 0.5% of what this traffic costs."

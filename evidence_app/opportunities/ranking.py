@@ -7,70 +7,24 @@ from decimal import Decimal
 from functools import cached_property, reduce
 from itertools import islice, pairwise
 from operator import or_
-from typing import Any
-
-from msgspec import Struct
 
 from cache_app.exact.entry import Variation
 from cache_app.fingerprint import fingerprint
 from cache_app.normalizing import Normalizer
-from cache_app.policy import ExactMode, Policy, Scope
+from cache_app.policy import Policy, Scope
 from cache_app.providers import DIALECTS
-from evidence_app.figures import Projection
 from evidence_app.opportunities import prefixes
 from evidence_app.opportunities.differences import VOLATILE, Cause, Difference, differences
 from evidence_app.opportunities.events import Appraiser, Event, Match, Worth, exact_key, is_live, replay
+from evidence_app.opportunities.opportunity import Opportunity, Point, opportunity_of, ranked, span_words
 
 TTLS = (60, 300, 3600, 6 * 3600, 24 * 3600, 7 * 24 * 3600, 30 * 24 * 3600)
 _NEIGHBOURS = 4
 _CANDIDATES = 8
 _MOST_COMPARED = 3000
-_EXAMPLES = 3
 _FEWEST_SEEN = 3
 _LEAST_SHARE = Decimal("0.005")
 """Of what the same traffic costs now. Less is not worth a change."""
-
-
-class Point(Struct):
-    ttl_seconds: int
-    hits: int
-    """Beyond those at the rule's own TTL, in an opportunity's curve."""
-    usd: Decimal
-
-
-class Opportunity(Struct, kw_only=True):
-    cause: Cause
-    title: str
-    remedy: str
-    usd: Decimal
-    requests: int
-    unpriced: int
-    seen: int
-    """How many sampled requests the projection rests on."""
-    method: str
-    settings: dict[str, Any] = {}
-    """The rule fields that apply the remedy."""
-    trial: dict[str, Any] = {}
-    """Those that try it in shadow."""
-    examples: list[str | int] = []
-    curve: list[Point] = []
-
-    def projection(self, snapshot: str, sample: str) -> Projection:
-        basis = f"could save: a projection, not a saving; {self.method}, over {sample}, priced @ {snapshot}"
-        usd = None if self.unpriced >= self.requests else self.usd
-        return Projection(usd=usd, basis=basis, requests=self.requests, unpriced_requests=self.unpriced)
-
-
-def ranked(found: Iterable[Opportunity]) -> list[Opportunity]:
-    return sorted(found, key=lambda one: (-one.usd, -one.requests))
-
-
-def span_words(seconds: float) -> str:
-    unit, size = next(
-        pair for pair in (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 0)) if seconds >= pair[1]
-    )
-    count = round(seconds / (size or 1), 1)
-    return f"{count:g} {unit}{'s' * (count != 1)}"
 
 
 class Search:
@@ -107,7 +61,7 @@ class Search:
         best = max(gains.values(), key=lambda gain: (gain.usd, gain.requests))
         # Answers go stale, so the shortest TTL that gets most of the gain is the one to suggest.
         ttl = next(ttl for ttl, gain in gains.items() if gain.usd * 10 >= best.usd * 9 and gain.seen >= best.seen * 0.8)
-        yield _opportunity(
+        yield opportunity_of(
             gains[ttl],
             _newly_matched(replay(self._repeated, ttl, self._key), self.matches),
             cause=Cause.TTL,
@@ -121,7 +75,7 @@ class Search:
 
     def _project_scope(self) -> Iterator[Opportunity]:
         matches = list(replay(self._repeated, self._policy.ttl_seconds, exact_key(Scope.PROJECT)))
-        yield _opportunity(
+        yield opportunity_of(
             self._appraiser.worth(matches).beyond(self.worth),
             _newly_matched(matches, self.matches),
             cause=Cause.SCOPE,
@@ -174,7 +128,7 @@ class Search:
             fields = {
                 name: list(value) if type(value) is tuple else value for name, value in asdict(normalizer).items()
             }
-            one = _opportunity(
+            one = opportunity_of(
                 self._appraiser.worth(matches).beyond(baseline),
                 _newly_matched(matches, self._baseline),
                 cause=found[0].cause,
@@ -205,7 +159,7 @@ class Search:
     def _prefixes(self) -> Iterator[Opportunity]:
         if not self._policy.prompt_cache_marks:
             gains = list(prefixes.gains_from_marks(self._forwarded, self._appraiser))
-            yield _opportunity(
+            yield opportunity_of(
                 self._appraiser.total(gains),
                 (event for event, _ in reversed(gains)),
                 cause=Cause.UNMARKED_PREFIX,
@@ -217,7 +171,7 @@ class Search:
         volatile = Normalizer(ignore_tool_order=True, mask_patterns=tuple(VOLATILE.values()))
         volatile = reduce(or_, self._prefix_remedies(), volatile)
         gains = list(prefixes.gains_from_steady_prefix(self._forwarded, volatile, self._appraiser))
-        yield _opportunity(
+        yield opportunity_of(
             self._appraiser.total(gains),
             (event for event, _ in gains),
             cause=Cause.VOLATILE_PREFIX,
@@ -243,33 +197,6 @@ def between(earlier: Event, later: Event, most: int = 8) -> list[Difference]:
     return list(islice(differences(earlier.text.parsed(), later.text.parsed(), DIALECTS[later.text.path]), most))
 
 
-def shadow_opportunity(tier: str, worth: Worth) -> Opportunity:
-    """What a tier in shadow has matched is measured, not sampled."""
-    noun = {"exact": "Identical requests", "semantic": "Similar questions", "normalized": "Near-identical requests"}[
-        tier
-    ]
-    return _opportunity(
-        worth,
-        (),
-        cause=Cause.SHADOW,
-        title=f"{noun} match in shadow and are still paid for",
-        remedy="Serve them." if tier == "exact" else "Serve them once labels have earned a licence.",
-        method="the would-hits of this tier",
-        settings={tier: ExactMode.SERVE.value if tier == "exact" else "licensed"},
-    )
-
-
 def _newly_matched(matches: Iterable[Match], before: Iterable[Match]) -> Iterator[Event]:
     known = {id(event) for event, _ in before}
     return (event for event, _ in matches if id(event) not in known)
-
-
-def _opportunity(gain: Worth, examples: Iterable[Event], **described: Any) -> Opportunity:
-    return Opportunity(
-        usd=gain.usd,
-        requests=round(gain.requests),
-        unpriced=max(round(gain.unpriced), 0),
-        seen=gain.seen,
-        examples=[event.name for event in islice(examples, _EXAMPLES)],
-        **described,
-    )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 _BURST_BYTES = 16 * 2**20
 _BYTES_A_SECOND = 40_000
 _LEAST_BYTES = 2000
-_REMEMBERED_HITS = 100_000
+_REMEMBERED_HITS = 30_000
 _HITS_A_TTL = 30
 
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 from html import escape
 from typing import Any, NamedTuple
 
-from evidence_app.opportunities.ranking import span_words
+from evidence_app.opportunities.opportunity import span_words
 from pricing_app.money import display
 
 _SHOWN = 8

@@ -29,6 +29,10 @@ _STEPS: dict[str, tuple[dict[str, str], str]] = {
         {"semantic": SemanticMode.LICENSED},
         "Similar questions are served wherever labels have earned a licence.",
     ),
+    "normalized": (
+        {"normalized": SemanticMode.LICENSED},
+        "Near-identical requests are served wherever labels have earned a licence.",
+    ),
 }
 
 

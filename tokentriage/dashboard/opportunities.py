@@ -9,7 +9,7 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
 from cache_app.models import Rule
-from evidence_app.opportunities.ranking import span_words
+from evidence_app.opportunities.opportunity import span_words
 from tokentriage import remedies
 from tokentriage.access import ADMINS, SEE_DOLLARS, Access
 from tokentriage.api.opportunities import OwnerFilters

@@ -1,0 +1,84 @@
+"""One remedy, with what it could save and the evidence for that."""
+
+from collections.abc import Iterable
+from decimal import Decimal
+from itertools import islice
+from typing import Any
+
+from msgspec import Struct
+
+from cache_app.policy import ExactMode
+from evidence_app.figures import Projection
+from evidence_app.opportunities.differences import Cause
+from evidence_app.opportunities.events import Event, Worth
+
+_EXAMPLES = 3
+
+
+class Point(Struct):
+    ttl_seconds: int
+    hits: int
+    """Beyond those at the rule's own TTL, in an opportunity's curve."""
+    usd: Decimal
+
+
+class Opportunity(Struct, kw_only=True):
+    cause: Cause
+    title: str
+    remedy: str
+    usd: Decimal
+    requests: int
+    unpriced: int
+    seen: int
+    """How many sampled requests the projection rests on."""
+    method: str
+    settings: dict[str, Any] = {}
+    """The rule fields that apply the remedy."""
+    trial: dict[str, Any] = {}
+    """Those that try it in shadow."""
+    examples: list[str | int] = []
+    curve: list[Point] = []
+
+    def projection(self, snapshot: str, sample: str) -> Projection:
+        basis = f"could save: a projection, not a saving; {self.method}, over {sample}, priced @ {snapshot}"
+        usd = None if self.unpriced >= self.requests else self.usd
+        return Projection(usd=usd, basis=basis, requests=self.requests, unpriced_requests=self.unpriced)
+
+
+def ranked(found: Iterable[Opportunity]) -> list[Opportunity]:
+    return sorted(found, key=lambda one: (-one.usd, -one.requests))
+
+
+def span_words(seconds: float) -> str:
+    unit, size = next(
+        pair for pair in (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 0)) if seconds >= pair[1]
+    )
+    count = round(seconds / (size or 1), 1)
+    return f"{count:g} {unit}{'s' * (count != 1)}"
+
+
+def shadow_opportunity(tier: str, worth: Worth) -> Opportunity:
+    """What a tier in shadow has matched is measured, not sampled."""
+    noun = {"exact": "Identical requests", "semantic": "Similar questions", "normalized": "Near-identical requests"}[
+        tier
+    ]
+    return opportunity_of(
+        worth,
+        (),
+        cause=Cause.SHADOW,
+        title=f"{noun} match in shadow and are still paid for",
+        remedy="Serve them." if tier == "exact" else "Serve them once labels have earned a licence.",
+        method="the would-hits of this tier",
+        settings={tier: ExactMode.SERVE.value if tier == "exact" else "licensed"},
+    )
+
+
+def opportunity_of(gain: Worth, examples: Iterable[Event], **described: Any) -> Opportunity:
+    return Opportunity(
+        usd=gain.usd,
+        requests=round(gain.requests),
+        unpriced=max(round(gain.unpriced), 0),
+        seen=gain.seen,
+        examples=[event.name for event in islice(examples, _EXAMPLES)],
+        **described,
+    )
