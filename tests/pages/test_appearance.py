@@ -5,8 +5,8 @@ from playwright.sync_api import expect
 
 from tests.pages.browsing import PHONE
 
-PAGES = ["./", "evidence", "review", "statements", "prices", "prices/2?search=gpt-4o-mini", "rules", "admin/"]  # fmt: skip
-LISTS = ["requests?counts_in=savings", "entries?project=billing"]
+PAGES = ["./", "opportunities", "evidence", "review", "statements", "prices", "prices/2?search=gpt-4o-mini", "rules", "admin/"]  # fmt: skip
+LISTS = ["requests?status=miss&tag=alerts", "entries?project=billing"]
 
 
 @pytest.mark.parametrize("screen", [{}, PHONE], ids=["light laptop", "dark phone"])

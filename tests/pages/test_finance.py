@@ -27,6 +27,7 @@ def test_the_demo_shows_every_state(signed_in):
     expect(finance.card("provider_discount")).to_contain_text("It is negative")
     expect(finance.card("spend").locator(".chart")).to_contain_text("new prices")
     expect(page.locator("#budgets")).to_contain_text("of $5.00 this month")
+    expect(finance.open("opportunities").locator("[data-cause]").first).to_contain_text("projection")
     finance.open("evidence")
     expect(page.locator("main")).to_contain_text("generated labels")
 

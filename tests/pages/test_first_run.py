@@ -60,7 +60,7 @@ def test_logging_in_leads_to_the_page_asked_for_and_logging_out_ends_it(visitor,
 def test_empty_pages_say_what_comes_next(owner, installation):
     expect(owner.page.locator("pre")).to_contain_text([f"{installation.url}/v1", installation.url, "curl"])
     assert owner.flaws() == []
-    for path in ("requests", "review", "statements", "entries"):
+    for path in ("requests", "opportunities", "evidence", "review", "statements", "entries"):
         expect(owner.open(path).locator(".empty")).to_be_visible()
 
 

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-DOLLARS = ["requests", "statements", "prices", "series", "ranking/project", "api/v1/cache/stats", "admin/evidence_app/row/"]  # fmt: skip
+DOLLARS = ["requests", "opportunities", "statements", "prices", "series", "ranking/project", "api/v1/cache/stats", "admin/evidence_app/row/"]  # fmt: skip
 TEXT = ["review", "review/2/billing/semantic", "admin/evidence_app/label/", "api/v1/review/next?rule=1"]
 ADMINISTRATION = ["rules", "entries", "api/v1/cache/entries", "admin/auth/user/", "admin/cache_app/upstream/"]
 
