@@ -19,21 +19,23 @@ from tokentriage.runtime import embedded
 from tokentriage.runtime.environment import Environment
 from tokentriage.runtime.folder import DataFolder
 
+pytestmark = pytest.mark.timeout(600)
 SERVICES = yaml.safe_load((Path(__file__).parents[2] / "docker/compose.yaml").read_text())["services"]
 PUBLIC = "https://llm.example.com"
 ELSEWHERE = "/u/elsewhere" + CHAT
 
 
 class Move:
-    """The shared product's data, restored under another secret key and served by the compose file's commands."""
+    """An embedded product's data, restored under another secret key and served by the compose file's commands."""
 
-    def __init__(self, source, provider, folder, stack):
+    def __init__(self, provider, folder, stack):
+        source = stack.enter_context(Product(folder, provider.url, TOKENTRIAGE_EMBEDDER="off")).start("--no-celery")
         self.tenant, self.backup = source.tenant(), folder / "backup.zip"
-        upstream = source.post("upstreams", name="elsewhere", base_url=f"{provider.url}/v1", api_key="sk-elsewhere")
+        source.post("upstreams", name="elsewhere", base_url=f"{provider.url}/v1", api_key="sk-elsewhere")
         self.answer, _ = self.tenant.send(), self.tenant.send()
         self.figures = self.tenant.stats(requests=2)
         source.run("backup", self.backup)
-        source.api("DELETE", f"upstreams/{upstream['id']}")
+        source.stop()
 
         servers = DataFolder(Environment(data_dir=folder / "servers", cache_dir=Environment.read().cache_dir))
         stack.enter_context(embedded.servers(servers))
@@ -71,10 +73,10 @@ class Move:
 
 
 @pytest.fixture(scope="module")
-def move(product, running_provider, tmp_path_factory):
+def move(running_provider, tmp_path_factory):
     running_provider.reset()
     with ExitStack() as stack:
-        yield Move(product, running_provider, tmp_path_factory.mktemp("move"), stack)
+        yield Move(running_provider, tmp_path_factory.mktemp("move"), stack)
 
 
 def test_a_restore_brings_back_figures_keys_entries_and_credentials(move, provider):
