@@ -1,6 +1,8 @@
 """Takes out of a request what a rule says to ignore, so that near-identical requests get one key."""
 
+import json
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -21,7 +23,15 @@ MAX_SETTINGS = 20
 MAX_PATTERN_LENGTH = 500
 _MAX_MASKED = 1000
 _ESSENTIAL = ("*", "model", "messages", "input", "stream", "stream_options", "encoding_format", "dimensions", "n")
-_WORD = re.compile(r"[^\W\d_]+|\d+")
+_WHOLE_PROMPT = re.compile(r"(messages|input)\.\*(\.content|\.\*)?")
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1100-\u11ff\u1780-\u17ff\u3040-\u9fff"
+_WORD = re.compile(rf"[^\W\d_{_UNSPACED}]+|\d+")
+_UNSPACED_PAIR = re.compile(f"(?=([{_UNSPACED}]{{2}}))")
+_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4}|\\[nrt])+")
+_ACCENT = re.compile("[\u0300-\u036f]")
+_HUMP = re.compile("(?<=[a-z])(?=[A-Z])")
+_THOUSANDS = re.compile(r"(?<=\d)[,.' ](?=\d{3}\b)")
+_SHORTEST_PART = 4
 _encode = msgspec.json.Encoder().encode
 
 
@@ -34,11 +44,12 @@ class Normalized(NamedTuple):
 
     def variation(self, said: str, body: bytes = b"") -> Variation:
         """To keep with the reply. `body` is searched too, as a reply can echo a field outside its answer."""
-        spoken, folded = _words(said), said.casefold()
+        unescaped = _ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), said)
+        spoken, folded = _words(unescaped), unescaped.casefold()
         quoted = {}
         for place, text in self.texts.items():
             is_whole = (len(text) > 1 and text.casefold() in folded) or (len(text) > 3 and _encode(text) in body)
-            if found := sorted(_words(text) & spoken) + [text.casefold()] * is_whole:
+            if found := sorted(word for word in _words(text) if _is_among(word, spoken)) + [text.casefold()] * is_whole:
                 quoted[place] = found
         return Variation(self.texts | self.settings, quoted, said[:MAX_ANSWER_CHARACTERS])
 
@@ -131,9 +142,9 @@ def pattern_problem(pattern: str) -> str:
 
 
 def field_problem(path: str) -> str:
-    if not all(path.split(".")):
+    if not all(path.split(".")) or "[" in path:
         return "Write a field's path, such as temperature or messages.*.name."
-    is_essential = path in _ESSENTIAL or path.startswith(("*.", "stream_options."))
+    is_essential = path in _ESSENTIAL or _WHOLE_PROMPT.fullmatch(path) or path.startswith(("*.", "stream_options."))
     return "No reply fits a request that differs there." if is_essential else ""
 
 
@@ -173,4 +184,18 @@ def _take(value: Any, place: str, taken: Normalized) -> None:
 
 
 def _words(text: str) -> set[str]:
-    return {word.lstrip("0") or "0" for word in _WORD.findall(text.casefold())}
+    """However they are accented, capitalised, joined or grouped. A script without spaces gives pairs of characters."""
+    plain = _ACCENT.sub("", unicodedata.normalize("NFKD", text))
+    spellings = f"{_HUMP.sub(' ', plain)} {_THOUSANDS.sub('', plain)}".casefold()
+    return {word.lstrip("0") or "0" for word in _WORD.findall(spellings)} | set(_UNSPACED_PAIR.findall(plain))
+
+
+def _is_among(word: str, spoken: set[str]) -> bool:
+    """Its start or end counts too: "Alice" for alicesmith, or a card's last four digits."""
+    sizes = range(_SHORTEST_PART, min(len(word), 32))
+    return word in spoken or any(word[:size] in spoken or word[-size:] in spoken for size in sizes)
+
+
+def have_words_in_common(one: str, other: str) -> bool:
+    words = _words(one), _words(other)
+    return len(words[0] & words[1]) * 5 >= min(map(len, words))

@@ -120,18 +120,27 @@ def identity(project_id: int, finding: Finding) -> str:
     return name_digest((project_id, finding.rule_id, one.title, one.settings, one.trial))[:16]
 
 
+def _has(rule: Rule | None, fields: dict[str, Any]) -> bool:
+    return bool(rule and fields) and all(
+        set(value) <= set(getattr(rule, name)) if isinstance(value, list) else getattr(rule, name) == value
+        for name, value in fields.items()
+    )
+
+
 def report(project_ids: tuple[int, ...] | None, rule_id: int | None, *, with_text: bool) -> dict[str, Any]:
     slugs, rules = Project.slugs(), Rule.objects.in_bulk()
     results = []
     for project_id, finding in findings_for(project_ids):
         one, rule = finding.opportunity, rules.get(finding.rule_id)
-        is_applied = rule and one.settings and all(getattr(rule, name) == one.settings[name] for name in one.settings)
-        if rule_id in (None, finding.rule_id) and not is_applied:
+        if rule_id in (None, finding.rule_id) and not _has(rule, one.settings):
             shown = opportunity_json(one, finding.snapshot, finding.sample)
             if not with_text and "mask_patterns" in one.trial:
                 shown["trial"] = {name: value for name, value in one.trial.items() if name != "mask_patterns"}
-            is_on_trial = bool(rule and one.trial and all(getattr(rule, name) == one.trial[name] for name in one.trial))
-            owner = {"project": slugs[project_id], "rule": finding.rule_id or None, "is_on_trial": is_on_trial}
+            owner = {
+                "project": slugs[project_id],
+                "rule": finding.rule_id or None,
+                "is_on_trial": _has(rule, one.trial),
+            }
             results.append({"id": identity(project_id, finding), **owner, **shown})
     analyses = Analysis.objects.all() if project_ids is None else Analysis.objects.filter(project_id__in=project_ids)
     made_at = analyses.aggregate(made_at=Max("made_at"))["made_at"]

@@ -7,8 +7,8 @@ from evidence_app.models import Row, Sample
 from evidence_app.opportunities.analysis import policy_finder
 from evidence_app.opportunities.differences import Cause, Difference
 from evidence_app.opportunities.events import Event, is_live
+from evidence_app.opportunities.near_misses import between
 from evidence_app.opportunities.opportunity import span_words
-from evidence_app.opportunities.ranking import between
 from evidence_app.opportunities.samples import event_of
 from evidence_app.outcome import Kind, Status
 

@@ -23,7 +23,8 @@ VOLATILE = {
 _VOLATILE = {name: re.compile(pattern) for name, pattern in VOLATILE.items()}
 _TOKEN = re.compile(r"\w+|\W")
 _LEAD_IN = re.compile(r"\w[^\n.!?]{5,}$")
-_STOPS = '\n.,;!?()<>"'
+_LONGEST_VALUE = 64
+_VALUE = rf'(?:[^\n.,;!?()<>"]|\.\w){{1,{_LONGEST_VALUE}}}'
 _SHOWN = 120
 _MOST_TOKENS = 400
 _PROMPT_FIELDS = ("messages", "input", "system", "instructions")
@@ -162,17 +163,28 @@ def _slots(place: str, old: str, new: str) -> Iterator[Difference | None]:
 
 
 def _up_to_stop(text: str) -> str:
-    return re.split(f"[{_STOPS}]", text, maxsplit=1)[0]
+    return value[0] if (value := re.match(_VALUE, text)) else ""
 
 
 def _slot(place: str, head: str, values: list[str]) -> Difference | None:
-    lead_in = _LEAD_IN.search(" ".join(head.split(" ")[-5:]))
-    if not lead_in or not all(0 < len(value) <= 64 for value in values):
+    """Its pattern finds the value by the words before it or, at the start of a line, by those after it."""
+    if not all(0 < len(value) < _LONGEST_VALUE for value in values):
         return None
-    stops = _STOPS.replace("\n", r"\n")
-    pattern = re.sub(r"([\\^$.|?*+()\[\]{}])", r"\\\1", lead_in[0][-60:]) + f"([^{stops}]{{1,64}})"
-    what = "a name or other per-user value in the system prompt"
+    if lead_in := _LEAD_IN.search(" ".join(head.split(" ")[-5:])):
+        pattern = f"{_escaped(lead_in[0][-60:])}({_VALUE})"
+    elif not head and (rest := re.search(r" .{6,}", values[0][len(values[0]) - _alike(*(v[::-1] for v in values)) :])):
+        pattern, values = (
+            f"(?m)^(.{{1,{_LONGEST_VALUE}}}?){_escaped(rest[0])}",
+            [v.removesuffix(rest[0]) for v in values],
+        )
+    else:
+        return None
+    what = "a name or another short value in the system prompt"
     return Difference(Cause.PERSONAL_TEXT, place, what, values[0], values[1], Normalizer(mask_patterns=(pattern,)))
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"([\\^$.|?*+()\[\]{}])", r"\\\1", text)
 
 
 def _json(value: Any) -> str:

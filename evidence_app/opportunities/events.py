@@ -18,6 +18,7 @@ from pricing_app.cost import Priced, price
 from pricing_app.money import ZERO
 from pricing_app.usage import Usage
 
+TTLS = (60, 300, 3600, 6 * 3600, 24 * 3600, 7 * 24 * 3600, 30 * 24 * 3600)
 MAX_TEXT_BYTES = 256 * 1024
 """A larger request is sampled without its text."""
 _VOLATILE = re.compile(rb"[0-9a-f]*\d[0-9a-fTZ:./ +-]{7,}")
@@ -95,6 +96,11 @@ def replay(
                 stored[key] = event
         elif event.is_billed:
             yield event, source
+
+
+def newly_matched(matches: Iterable[Match], before: Iterable[Match]) -> Iterator[Event]:
+    known = {id(event) for event, _ in before}
+    return (event for event, _ in matches if id(event) not in known)
 
 
 class Worth(NamedTuple):

@@ -6,7 +6,9 @@ from evidence_app.figures import Projection
 from evidence_app.opportunities.opportunity import Opportunity
 
 NEVER_ADDED = "Each is a projection. They overlap, so they must not be added up."
-NOTHING_TO_GAIN = "Nothing to gain: no remedy would save as much as 0.5% of what this traffic costs."
+NOTHING_TO_GAIN = (
+    "Nothing to gain beyond what the cache does as it is set: no remedy found is worth 0.5% of the traffic."
+)
 
 
 def opportunity_json(one: Opportunity, snapshot: str, sample: str) -> dict[str, Any]:

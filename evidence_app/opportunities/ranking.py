@@ -1,27 +1,20 @@
 """Finds the remedies that traffic suggests, replays the traffic under each, and ranks them by what they could save."""
 
-from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import asdict
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from functools import cached_property, reduce
 from itertools import islice, pairwise
 from operator import or_
 
-from cache_app.exact.entry import Variation
-from cache_app.fingerprint import fingerprint
 from cache_app.normalizing import Normalizer
 from cache_app.policy import Policy, Scope
-from cache_app.providers import DIALECTS
 from evidence_app.opportunities import prefixes
-from evidence_app.opportunities.differences import VOLATILE, Cause, Difference, differences
-from evidence_app.opportunities.events import Appraiser, Event, Match, Worth, exact_key, is_live, replay
+from evidence_app.opportunities.differences import VOLATILE, Cause
+from evidence_app.opportunities.events import TTLS, Appraiser, Event, Worth, exact_key, newly_matched, replay
+from evidence_app.opportunities.near_misses import NearMisses, between
 from evidence_app.opportunities.opportunity import Opportunity, Point, opportunity_of, ranked, span_words
 
-TTLS = (60, 300, 3600, 6 * 3600, 24 * 3600, 7 * 24 * 3600, 30 * 24 * 3600)
-_NEIGHBOURS = 4
-_CANDIDATES = 8
-_MOST_COMPARED = 3000
 _FEWEST_SEEN = 3
 _LEAST_SHARE = Decimal("0.005")
 """Of what the same traffic costs now. Less is not worth a change."""
@@ -33,7 +26,8 @@ class Search:
     def __init__(
         self, events: Sequence[Event], with_text: Sequence[Event], policy: Policy, appraiser: Appraiser
     ) -> None:
-        self._events, self._with_text, self._policy, self._appraiser = events, with_text, policy, appraiser
+        self._events, self._policy, self._appraiser = events, policy, appraiser
+        self._near = NearMisses(with_text, policy, appraiser)
         self._key = exact_key(policy.scope)
         repeats = Counter(event.request for event in events)
         self._repeated = [event for event in events if repeats[event.request] > 1]
@@ -41,7 +35,7 @@ class Search:
         self.worth = appraiser.worth(self.matches)
 
     def opportunities(self) -> list[Opportunity]:
-        found = [*self._longer_ttl(), *self._project_scope(), *self._normalizations(), *self._prefixes()]
+        found = [*self._longer_ttl(), *self._project_scope(), *self._near.opportunities(), *self._prefixes()]
         paid = self._appraiser.worth((event, event) for event in self._events).beyond(self.worth)
         return ranked(
             one
@@ -63,7 +57,7 @@ class Search:
         ttl = next(ttl for ttl, gain in gains.items() if gain.usd * 10 >= best.usd * 9 and gain.seen >= best.seen * 0.8)
         yield opportunity_of(
             gains[ttl],
-            _newly_matched(replay(self._repeated, ttl, self._key), self.matches),
+            newly_matched(replay(self._repeated, ttl, self._key), self.matches),
             cause=Cause.TTL,
             title="Requests repeat after their entry has expired",
             remedy=f"Keep entries for {span_words(ttl)} instead of {span_words(own)}, if answers stay right that long.",
@@ -77,7 +71,7 @@ class Search:
         matches = list(replay(self._repeated, self._policy.ttl_seconds, exact_key(Scope.PROJECT)))
         yield opportunity_of(
             self._appraiser.worth(matches).beyond(self.worth),
-            _newly_matched(matches, self.matches),
+            newly_matched(matches, self.matches),
             cause=Cause.SCOPE,
             title="Several keys of the project send the same request",
             remedy="Let the project's keys share entries, if each may see the others' answers.",
@@ -86,79 +80,9 @@ class Search:
             trial={"trial_scope": Scope.PROJECT.value},
         )
 
-    @cached_property
-    def _baseline(self) -> list[Match]:
-        return self._replay_normalized(self._policy.normalizer)
-
-    @cached_property
-    def _forwarded(self) -> list[Event]:
-        matched = {id(event) for event, _ in self._baseline}
-        return [event for event in self._with_text if event.text and id(event) not in matched]
-
-    @cached_property
-    def _candidates(self) -> list[tuple[Normalizer, list[Difference]]]:
-        """What most often stands between a miss and a live entry for the same question."""
-        recent: dict[Hashable, deque[Event]] = defaultdict(lambda: deque(maxlen=_NEIGHBOURS))
-        counts, causes, compared = Counter[Normalizer](), {}, 0
-        for event in self._forwarded:
-            assert event.text
-            earlier = recent[self._partition(event), event.text.draw]
-            live = [source for source in earlier if is_live(source, event.at, self._policy.ttl_seconds)]
-            earlier.append(event)
-            if (compared := compared + len(live)) > _MOST_COMPARED:
-                break
-            for found in (between(source, event) for source in live):
-                if found and all(difference.remedy for difference in found):
-                    remedy = reduce(or_, filter(None, (difference.remedy for difference in found)))
-                    counts[remedy], causes[remedy] = counts[remedy] + 1, found
-        return [(remedy, causes[remedy]) for remedy, _ in counts.most_common(_CANDIDATES)]
-
-    def _partition(self, event: Event) -> Hashable:
-        assert event.text
-        users = () if self._policy.share_across_users else event.text.end_users
-        return event.text.setting, event.caller if self._policy.scope is Scope.KEY else None, users
-
-    def _normalizations(self) -> Iterator[Opportunity]:
-        best: dict[str, Opportunity] = {}
-        baseline = self._appraiser.worth(self._baseline)
-        for remedy, found in self._candidates:
-            normalizer = self._policy.normalizer | remedy
-            matches = self._replay_normalized(normalizer)
-            what = " and ".join(dict.fromkeys(difference.what for difference in found))
-            fields = {
-                name: list(value) if type(value) is tuple else value for name, value in asdict(normalizer).items()
-            }
-            one = opportunity_of(
-                self._appraiser.worth(matches).beyond(baseline),
-                _newly_matched(matches, self._baseline),
-                cause=found[0].cause,
-                title=f"Requests differ only in {what}",
-                remedy="Leave it out of the request, or out of the key. Such matches start in shadow and need labels.",
-                method="further normalized matches, less those whose answer quotes the difference",
-                trial={name: value for name, value in fields.items() if value} | {"normalized": "shadow"},
-            )
-            best[what] = ranked([best.get(what, one), one])[0]
-        yield from best.values()
-
-    def _replay_normalized(self, normalizer: Normalizer) -> list[Match]:
-        ttl = self._policy.ttl_seconds
-        stored: dict[bytes, tuple[Event, Variation]] = {}
-
-        def near(event: Event) -> Event | None:
-            if not (text := event.text) or not (normalized := normalizer.apply(text.parsed())):
-                return None
-            key = fingerprint((self._partition(event),), DIALECTS[text.path], normalized.request)
-            if key in stored and is_live(stored[key][0], event.at, ttl) and not normalized.contradicts(stored[key][1]):
-                return stored[key][0]
-            if event.is_storable:
-                stored[key] = event, normalized.variation(text.said)
-            return None
-
-        return list(replay(self._with_text, ttl, self._key, near if normalizer else None))
-
     def _prefixes(self) -> Iterator[Opportunity]:
         if not self._policy.prompt_cache_marks:
-            gains = list(prefixes.gains_from_marks(self._forwarded, self._appraiser))
+            gains = list(prefixes.gains_from_marks(self._near.forwarded, self._appraiser))
             yield opportunity_of(
                 self._appraiser.total(gains),
                 (event for event, _ in reversed(gains)),
@@ -170,7 +94,7 @@ class Search:
             )
         volatile = Normalizer(ignore_tool_order=True, mask_patterns=tuple(VOLATILE.values()))
         volatile = reduce(or_, self._prefix_remedies(), volatile)
-        gains = list(prefixes.gains_from_steady_prefix(self._forwarded, volatile, self._appraiser))
+        gains = list(prefixes.gains_from_steady_prefix(self._near.forwarded, volatile, self._appraiser))
         yield opportunity_of(
             self._appraiser.total(gains),
             (event for event, _ in gains),
@@ -185,18 +109,8 @@ class Search:
         """The per-user values that one request's instructions most often have and the next one's lack."""
         counts = Counter(
             difference.remedy
-            for earlier, later in islice(pairwise(self._forwarded), 100)
+            for earlier, later in islice(pairwise(self._near.forwarded), 100)
             for difference in between(earlier, later)
             if difference.cause is Cause.PERSONAL_TEXT and difference.remedy and difference.remedy.mask_patterns
         )
         return [remedy for remedy, count in counts.most_common(3) if count >= _FEWEST_SEEN]
-
-
-def between(earlier: Event, later: Event, most: int = 8) -> list[Difference]:
-    assert earlier.text and later.text
-    return list(islice(differences(earlier.text.parsed(), later.text.parsed(), DIALECTS[later.text.path]), most))
-
-
-def _newly_matched(matches: Iterable[Match], before: Iterable[Match]) -> Iterator[Event]:
-    known = {id(event) for event, _ in before}
-    return (event for event, _ in matches if id(event) not in known)

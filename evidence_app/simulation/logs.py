@@ -50,9 +50,11 @@ class _Line(Struct, gc=False):
     body: Raw = _NULL
     # LiteLLM
     call_type: str | None = None
+    cache_hit: Any = None
 
 
 _decode = msgspec.json.Decoder(_Line).decode
+_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 class LogReader:
@@ -92,7 +94,12 @@ class LogReader:
         yield from self._inputs.values()
 
     def _call(self, text: str, place: str | int) -> Call | None:
+        if text.startswith("["):
+            raise ValueError("it starts a JSON array, and a log has one object on each line (jq -c '.[]' makes one)")
         line = _decode(text)
+        if line.call_type and line.cache_hit is True:
+            self.seen["cached by LiteLLM"] += 1
+            return None
         if line.call_type:
             return _from_litellm(msgspec.json.decode(text), place)
         if line.custom_id is not None and line.request == _NULL:
@@ -101,8 +108,11 @@ class LogReader:
             raise ValueError("it needs 'timestamp', 'path', 'request' and 'response'")
         at, has_zone = read_time(line.timestamp)
         self.seen["zoned" if has_zone else "zoneless"] += 1
-        has_failed = str(line.status or 200).isdecimal() and int(line.status or 200) >= 300
-        request, response = _unquoted(line.request), _unquoted(line.response)
+        request, response, status = _unquoted(line.request), _unquoted(line.response), line.status
+        if b'"body"' in response and response.startswith(b"{") and "body" in (outer := _decode_fields(response)):
+            response = _unquoted(outer["body"])
+            status = bytes(outer.get("status_code") or outer.get("status") or b"").decode()
+        has_failed = str(status).isdecimal() and int(status or 0) >= 300
         return Call(place, at, *_route(line.path), str(line.key or ""), request, response, has_failed)
 
     def _from_batch(self, line: _Line, custom_id: str, place: str | int) -> Call | None:

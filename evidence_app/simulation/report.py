@@ -30,7 +30,9 @@ def _usd(figure: dict[str, Any]) -> Decimal | None:
 
 
 def _dollars(figure: dict[str, Any]) -> str:
-    return "unpriced" if (usd := _usd(figure)) is None else display(usd)
+    usd = _usd(figure)
+    lacks_prices = any(count for name, count in figure.items() if name.startswith("unpriced"))
+    return "unpriced" if usd is None or (lacks_prices and not usd) else display(usd)
 
 
 def sections(result: dict[str, Any]) -> Iterator[Section]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 _EARLIEST, _LATEST = 1e9, 4e9
 _NUMBER = re.compile(r"\d+(\.\d+)?")
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.]?(\d\d)[-/.]?(\d\d)[T _]+(\d\d:?\d\d[\d:.,]*) ?(Z|UTC|GMT|[+-][\d:]+)?( UTC)?")
+_TWELVE_HOUR = re.compile(r" (1[0-2]|0?[1-9])(:[\d:.]+) ?([AP]M)")
 _MONTH_NAMED = re.compile(r"(\w{3}, )?\d\d? [A-Z]{3} \d{4} \d\d:\d\d(:\d\d)? (GMT|UTC?|[+-]\d{4})")
 
 
@@ -24,6 +25,7 @@ def read_time(value: Any) -> Moment:
     text = value.strip().upper()
     if _NUMBER.fullmatch(text):
         return _since_epoch(float(text))
+    text = _TWELVE_HOUR.sub(lambda time: f" {int(time[1]) % 12 + 12 * (time[3] == 'PM'):02}{time[2]}", text)
     if parts := _YEAR_FIRST.fullmatch(text):
         zone = "Z" if parts[5] in ("UTC", "GMT") else parts[5] or ""
         moment = datetime.fromisoformat(f"{parts[1]}-{parts[2]}-{parts[3]}T{parts[4]}{zone}")

@@ -39,6 +39,7 @@ class Trace:
         self.prices = prices
         self.events: list[Event] = []
         self.counts = Counter[str]()
+        self.not_stored = Counter[str]()
         self.tokens = NO_TOKENS
         self.spend_usd: Decimal = ZERO
         self.discount_usd: Decimal = ZERO
@@ -61,6 +62,8 @@ class Trace:
         if not dialect.reader or dialect.needs(request).bypass:
             self.counts["bypass"] += 1
             return
+        if reply.flaw and is_billed:
+            self.not_stored[reply.flaw] += 1
         context = (call.provider, dialect.path)
         caller = self._callers.setdefault(call.key, len(self._callers))
         key = fingerprint(context, dialect, request)[:16]
@@ -132,6 +135,8 @@ def _read_reply(call: Call, request: Json) -> Reply:
         reader.ended = reader.ended or call.dialect.name == "chat"  # Its last event, [DONE], is not JSON.
     else:
         splitter = EventSplitter()
-        for data in filter(None, map(data_of, [*splitter.feed(call.response), splitter.rest()])):
+        if not (events := list(filter(None, map(data_of, [*splitter.feed(call.response), splitter.rest()])))):
+            raise ValueError("its response is neither the provider's JSON nor a stream")
+        for data in events:
             reader.read_event(data)
     return reader.reply()

@@ -27,6 +27,26 @@ def test_masking_joins_only_requests_that_are_alike_outside_the_mask(first, seco
     assert (one.request == other.request) == (first == second)
 
 
+@pytest.mark.parametrize(
+    ("value", "said"),
+    [
+        ("José", r'{"n": "Jos\u00e9"}'),
+        ("José", "Hi Jose"),
+        ("Tim", r'{"n": "Hello\nTim"}'),
+        ("田中太郎", "田中様、こんにちは"),
+        ("AliceSmith", "Hi Alice"),
+        ("alicesmith", "Dear Ms Smith"),
+        ("acct 1234567", "Balance of 1,234,567"),
+        ("4111222233334444", "The card ending in 4444"),
+    ],
+)
+def test_a_value_is_quoted_however_it_is_spelt(value, said):
+    own, other = (Normalizer(mask_patterns=(NAME,)).apply(to(name)) for name in (value, "Linus"))
+    assert other.contradicts(own.variation(said))
+    assert not own.contradicts(own.variation(said))
+    assert not other.contradicts(own.variation("It is on its way."))
+
+
 def test_it_starts_in_shadow_and_the_upstream_gets_the_request_untouched(tenant, provider):
     tenant.rule(semantic="off", ignore_fields=["seed", "messages.*.name"], ignore_tool_order=True, mask_patterns=[NAME])
     tenant.send(to("Ada", tools=TOOLS, seed=1))

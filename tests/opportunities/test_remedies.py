@@ -41,8 +41,12 @@ def test_projections_hold_when_tried_in_shadow(product, tenant, provider):
     assert product.api("POST", f"opportunities/{found['scope']['id']}/try", token=finance).status_code == 403
 
     assert product.post(f"opportunities/{found['scope']['id']}/try")["trial_scope"] == "project"
+    product.post(f"opportunities/{found['personal_text']['id']}/try")
+    assert len(product.post(f"opportunities/{found['volatile_text']['id']}/try")["mask_patterns"]) == 2
+    product.api("PATCH", f"cache/rules/{rule['id']}", {"normalized": "serve"})
+    assert product.api("POST", f"opportunities/{found['tool_order']['id']}/try").status_code == 409
     for cause, one in found.items():
-        clean = {"mask_patterns": [], "ignore_tool_order": False, "trial_scope": ""}
+        clean = {"mask_patterns": [], "ignore_tool_order": False, "trial_scope": "", "normalized": "shadow"}
         assert product.api("PATCH", f"cache/rules/{rule['id']}", clean | one["trial"]).is_success
         settle()
         shadow = send_all(cause)["shadow_savings"]

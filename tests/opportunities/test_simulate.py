@@ -60,6 +60,34 @@ def test_an_answer_that_quotes_the_name_is_no_opportunity(simulate):
     assert simulate(log)["opportunities"] == []
 
 
+def test_a_value_that_decides_the_answer_is_no_opportunity(simulate):
+    rng = random.Random(2)
+    reviews = [f"Classify this review: {traces.prose(rng, 3)}" for _ in range(60)]
+    log = [line(START, traces.instructed(one, "Go."), answer=rng.choice(("Positive", "Negative"))) for one in reviews]
+    assert simulate(log)["opportunities"] == []
+
+
+@pytest.mark.parametrize(
+    ("system", "gap", "field", "advice"),
+    [
+        ("User: {name}.x@example.com\nBe brief.", 1, None, "out of the key"),
+        ("{name} is the customer. Be brief.", 1, None, "out of the key"),
+        ("It is {time}.", 5000, None, "keep entries for 6 hours"),
+        ("It is {time}.", 1, "key", "keys share entries"),
+        ("It is {time}.", 1, "user", "across end users"),
+    ],
+)
+def test_other_shapes_and_causes_that_come_in_pairs(simulate, system, gap, field, advice):
+    log = []
+    for number, name in enumerate(("ada", "grace", "linus", "tim")):
+        prompt = system.format(name=name, time=traces.iso(at := START + number * gap))
+        requests = [traces.instructed(prompt, topic, **({"user": name} if field == "user" else {})) for topic in "uvw"]
+        log += [line(at, request, name if field == "key" else "app") for request in requests]
+    [one] = simulate(log)["opportunities"]
+    assert advice in one["remedy"]
+    assert one["could_save"]["requests"] >= 6
+
+
 @pytest.mark.parametrize(("stamped", "cause"), [(False, "unmarked_prefix"), (True, "volatile_prefix")])
 def test_prefixes(simulate, stamped, cause):
     result = simulate([line(at, request, path=MESSAGES) for at, request in traces.support_bot(5, 200, stamped=stamped)])
@@ -124,6 +152,7 @@ def test_every_clear_spelling_of_a_time_is_the_same_time(seconds, hours):
         f"{utc:%Y-%m-%d %H:%M:%S},000",
         f"{utc:%Y-%m-%dt%H:%M:%Sz}",
     ]
+    spellings.append(f"{utc:%Y-%m-%d %I:%M:%S %p}")
     assert {read_time(spelling).seconds for spelling in spellings} == {seconds}
 
 
@@ -154,7 +183,7 @@ def test_bad_lines_are_named_and_the_rest_go_on(simulate, tmp_path):
 def test_streams_as_text_or_as_chunks(simulate):
     asked, events = question(stream=True), replies.chat_stream()
     chunks = [json.loads(event[6:]) for event in events[:-1]]
-    for response in (b"".join(events).decode(), chunks):
+    for response in (b"".join(events).decode(), chunks, {"status_code": 200, "body": chunks}):
         result = simulate([line(START + n, asked) | {"response": response} for n in range(2)])
         assert result["shadow_savings"]["usd"] == Decimal("0.00039")
 
@@ -178,10 +207,11 @@ def test_litellm_payloads(simulate):
         {"status": "failure", "response": None},
     ]
     hidden = payload | {"messages": [{"role": "user", "content": "redacted-by-litellm"}]}
+    others.append({"cache_hit": True})
     result = simulate([payload, payload, *(payload | other for other in others), hidden])
     assert result["counts"] == {"hit": 0, "would_hit": 1, "miss": 4, "bypass": 0}
     assert result["shadow_savings"]["usd"] == Decimal("0.00039")
-    assert [one["line"] for one in result["bad_lines"]] == [6]
+    assert [one["line"] for one in result["bad_lines"]] == [7]
 
 
 def test_batch_files(simulate, tmp_path):

@@ -55,6 +55,8 @@ def run(
     as_json: bool,
     html: Path | None,
 ) -> None:
+    if len({log.resolve() for log in logs}) < len(logs):
+        raise click.ClickException("A file is named twice, so each of its requests would look like a repeat.")
     if html and html.exists() and any(html.samefile(log) for log in logs):
         raise click.ClickException("--html names the log itself. Choose another file.")
     try:
@@ -78,7 +80,7 @@ def run(
                 "No request could be read. Each line needs timestamp, path, request and response."
             )
         progress.add_task("Replaying", total=None)
-        notes = list(_notes(reader))
+        notes = list(_notes(reader, trace))
         result = results(trace, policy, _embedder(trace, semantic, notes))
     result |= {"bad_line_count": bad_lines.count, "bad_lines": bad_lines.listed, "notes": notes}
     if as_json:
@@ -101,7 +103,12 @@ def _calls(logs: tuple[Path, ...], reader: LogReader, progress: Progress) -> Ite
     yield from reader.unanswered()
 
 
-def _notes(reader: LogReader) -> Iterator[str]:
+def _notes(reader: LogReader, trace: Trace) -> Iterator[str]:
+    if trace.not_stored:
+        reasons = ", ".join(f"{count:,} {flaw}" for flaw, count in trace.not_stored.most_common())
+        yield f"Replies that the cache would not have stored: {reasons}."
+    if cached := reader.seen["cached by LiteLLM"]:
+        yield f"{cached:,} requests that LiteLLM's own cache answered cost nothing, and are left out."
     if reader.seen["zoneless"]:
         mixed = " Others have one, so check that this is right." if reader.seen["zoned"] else ""
         yield f"{reader.seen['zoneless']:,} timestamps have no time zone, and were read as UTC.{mixed}"
