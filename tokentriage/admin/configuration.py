@@ -101,7 +101,7 @@ class RuleAdmin(RoleAdmin):
         "ttl_seconds",
     ]
     list_filter = [("project", ProjectFilter), "exact", "semantic"]
-    autocomplete_fields = ["key"]
+    raw_id_fields = ["key"]
     fieldsets = [
         (None, {"fields": ["name", "priority"]}),
         ("Matches", {"fields": ["project", "key", "model", "tag"], "description": "A blank field matches anything."}),
