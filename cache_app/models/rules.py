@@ -20,6 +20,9 @@ def choices(options: type[StrEnum]) -> list[tuple[str, str]]:
     return [(option.value, option.value) for option in options]
 
 
+SCOPES, MODES = choices(Scope), choices(SemanticMode)
+
+
 def validate_calibration(value: Any) -> None:
     if not isinstance(value, dict) or value.keys() != {"target", "confidence"}:
         raise ValidationError('Give both values, as in {"target": 0.95, "confidence": 0.95}, or null.')
@@ -40,7 +43,7 @@ class Rule(models.Model):
     exact = models.CharField(max_length=16, choices=choices(ExactMode), default=DEFAULTS.exact.value)
     scope = models.CharField(
         max_length=16,
-        choices=choices(Scope),
+        choices=SCOPES,
         default=DEFAULTS.scope.value,
         help_text="Whether each key has its own entries, or a project's keys share theirs.",
     )
@@ -50,7 +53,7 @@ class Rule(models.Model):
         validators=[MinValueValidator(1), MaxValueValidator(MAX_TTL_SECONDS)],
     )
 
-    semantic = models.CharField(max_length=16, choices=choices(SemanticMode), default=DEFAULTS.semantic.value)
+    semantic = models.CharField(max_length=16, choices=MODES, default=DEFAULTS.semantic.value)
     share_across_users = models.BooleanField(default=False, help_text="Semantic matches may cross end-user ids.")
     threshold = models.FloatField(
         default=DEFAULTS.threshold,
@@ -66,7 +69,7 @@ class Rule(models.Model):
 
     normalized = models.CharField(
         max_length=16,
-        choices=choices(SemanticMode),
+        choices=MODES,
         default=DEFAULTS.normalized.value,
         help_text="For requests that match only once the three settings below are applied.",
     )
@@ -90,7 +93,7 @@ class Rule(models.Model):
         validators=[MinValueValidator(1), MaxValueValidator(MAX_TTL_SECONDS)],
         help_text="Misses that this TTL would have hit are recorded as would-hits.",
     )
-    trial_scope = models.CharField(max_length=16, choices=choices(Scope), blank=True, default="")
+    trial_scope = models.CharField(max_length=16, choices=SCOPES, blank=True, default="")
     prompt_cache_marks = models.BooleanField(
         default=False, help_text="Mark recurring prefixes for Anthropic's cache, if the client marked none."
     )

@@ -100,6 +100,7 @@ def test_a_bad_rule_is_refused_by_field(fields):
 
 def test_the_admin_refuses_what_the_api_refuses():
     form = {"priority": 1, "exact": "serve", "scope": "key", "ttl_seconds": 60, "semantic": "off", "threshold": 0.95}
+    form |= {"normalized": "shadow", "mask_patterns": ""}
     browser = browser_as()
     assert "also name a project" in browser.post("/tt/admin/cache_app/rule/add/", form | {"tag": "t"}).text
     assert browser.post("/tt/admin/cache_app/rule/add/", form).status_code == 302
