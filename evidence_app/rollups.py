@@ -27,6 +27,7 @@ class Level:
 # From the fewest groups to the most. An hour of one key and model is seldom more than one row, so it is not kept.
 LEVELS = (
     Level("all", ()),
+    Level("rule", ("rule_id",)),
     Level("project", ("project_id", "rule_id")),
     Level("key", ("project_id", "rule_id", "key_id"), (Grain.MONTH, Grain.DAY)),
     Level("tag", ("project_id", "rule_id", "tag")),
