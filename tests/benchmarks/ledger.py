@@ -1,14 +1,19 @@
 """The API, the pages and the commands over millions of rows: 90 days, 20 projects, 200 keys and 30 models."""
 
 import argparse
+import itertools
+import re
+import tempfile
 import time
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 from tests.benchmarks import rig
 from tests.support.environment import eventually
 from tests.support.product import Product
 
 DAYS = 90
+OTHER_RECORDS = 200_000
 
 
 def load(rows):
@@ -80,62 +85,108 @@ def load(rows):
         cursor.execute("VACUUM ANALYZE")
 
 
-def reads(product):
+def furnish():
+    """The other tables that grow, and a rare kind of request: one every third day."""
+    from django.db import connection
+
+    from cache_app.exact.entry import Entry, pack
+    from cache_app.models import ProxyKey, Rule
+    from evidence_app.models import Label
+    from tests.support.ledger import outcome, record, usage
+
+    if Label.objects.exists():
+        return
+    key, now = ProxyKey.objects.filter(project__slug="team-3").first(), time.time()
+    record(*(outcome(key, "bypass", usage("rare"), now - day * 86400, tags=("rare",)) for day in range(0, DAYS, 3)))
+    for number in range(20):
+        Rule.objects.create(name=f"rule {number}", priority=number, project=key.project, model=f"model-{number}")
+    entry = Entry(bytes(16), bytes(32), key.project_id, key.pk, "chat", "m", "", (), (), 0, now, now, body=b"x" * 1000)
+    drawn = "FROM generate_series(1, %(count)s) n JOIN cache_app_proxykey k ON k.id = 1 + n %% 200"
+    owned = "sha256(n::text::bytea), k.project_id, k.id, 'model-' || n %% 30, '', 'user-' || n, '{docs}', '{}', now()"
+    owners = "fingerprint, project_id, key_id, model, served_model, namespace, tags, end_users, created_at"
+    with connection.cursor() as cursor:
+        for statement in (
+            f"INSERT INTO cache_app_storedentry ({owners}, id, endpoint, expires_at, size_bytes, packed) "
+            f"SELECT {owned}, lpad(to_hex(n), 32, '0')::uuid, 'chat', '2999-01-01', 1000, %(packed)s {drawn}",
+            f"INSERT INTO evidence_app_pair ({owners}, request_id, rule_id, terms, similarity, is_served, "
+            "cached_fingerprint, cached_key_id, cached_tags, cached_end_users, is_erased, question, cached_question, "
+            f"cached_answer, vectors, mark, leased_to) SELECT {owned}, gen_random_uuid(), 1, '', 0.9, false, '', k.id, "
+            f"'{{}}', '{{}}', false, 'A question', 'Another', 'An answer', '', 0, '' {drawn}",
+            "INSERT INTO evidence_app_label (pair_id, correct, by_model, labelled_by, labelled_at, undone_by) "
+            "SELECT id, id %% 20 > 0, false, 'bench', now(), '' FROM evidence_app_pair",
+            "INSERT INTO tokentriage_auditevent (at, actor, action, kind, subject_id, subject, project_id, details) "
+            f"SELECT now(), 'bench', 'labelled', 'label', n, 'Label ' || n, k.project_id, '{{}}' {drawn}",
+            "ANALYZE cache_app_storedentry, evidence_app_pair, evidence_app_label, tokentriage_auditevent",
+        ):
+            cursor.execute(statement, {"count": OTHER_RECORDS, "packed": pack(entry)})
+
+
+def api_paths(product):
     now = datetime.now(UTC)
-    odd = {
-        "from": (now - timedelta(days=71, minutes=13)).isoformat(),
-        "to": (now - timedelta(days=2, minutes=41)).isoformat(),
-    }
-    month = {"from": f"{now - timedelta(days=30):%Y-%m-%d}", "tz": "Europe/Berlin"}
+    odd = f"from={now - timedelta(days=71, minutes=13):%FT%TZ}&to={now - timedelta(days=2, minutes=41):%FT%TZ}"
     model = product.get("cache/breakdown", by="model")["results"][7]["model"]
-    yield "cache/stats", {}
+    yield "cache/stats"
+    for filters in ("", "project=team-3", "key=77", f"model={model}", "tag=support", "rule=0", "key=77&tag=docs"):
+        yield f"cache/stats?{filters}&{odd}"
+    for by in ("day", "project", "key", "model", "rule", "tag"):
+        for days in (30, 45):
+            yield f"cache/breakdown?by={by}&limit=10&tz=Europe/Berlin&from={now - timedelta(days=days):%F}"
     for filters in (
-        {},
-        {"project": "team-3"},
-        {"key": 77},
-        {"model": model},
-        {"tag": "support"},
-        {"rule": 0},
-        {"key": 77, "tag": "docs"},
+        *("", "key=77", f"model={model}&status=would_hit", "tag=no-such", "model=no-such", "rule=9", "tag=rare"),
+        *("model=rare", "status=bypass", "cost_state=unpriced", "counts_in=metacost", "key=77&tag=rare"),
     ):
-        yield "cache/stats", odd | filters
-    for by in ("day", "project", "key", "model", "tag"):
-        yield "cache/breakdown", month | {"by": by, "limit": 10}
-    for filters in (
-        {},
-        {"key": 77},
-        {"model": model, "status": "would_hit"},
-        {"tag": "no-such"},
-        {"model": "no-such"},
-        {"rule": 9},
-    ):
-        yield "requests", filters
-    for path in ("cache/evidence", "prices/unpriced", "prices/snapshots", "keys", "cache/rules", "statements"):
-        yield path, {}
+        yield f"requests?{filters}"
+    for filters in ("", "project=team-3", "tag=no-such", "model=no-such", "namespace=user-7"):
+        yield f"cache/entries?{filters}"
+    yield from ("cache/evidence", "cache/rules", "projects", "keys", "upstreams", "budgets", "audit", "statements")
+    yield from ("labels", "labels?rule=9", "opportunities", "prices/unpriced", "prices/repricings", "prices/snapshots")
+    yield from ("prices/snapshots/1/rates", "prices/snapshots/1/compare")
 
 
-def pages(product):
+def page_paths(product):
+    row = product.get("requests", status="hit", limit=1)["results"][0]["id"]
+    for filters in (
+        *("", "range=90d&tz=America/New_York", "range=all", "range=today", "tz=Asia/Kolkata", "project=team-3"),
+        *("key=77", "tag=support", "key=77&tag=docs"),
+    ):
+        for path in ("", "series", *(f"ranking/{by}" for by in ("project", "key", "model", "tag"))):
+            yield f"{path}?{filters}"
+    yield from ("ranking/key?all", "requests", "requests?counts_in=savings&project=team-3", f"requests/{row}")
+    yield from ("requests?status=bypass&range=all", "evidence", "prices", "prices/1", "statements", "rules", "review")
+    yield from ("entries", "entries?tag=no-such", "opportunities")
+    yield from (f"statements/{statement['id']}" for statement in product.get("statements", limit=1)["results"])
+
+
+def admin_paths(product):
+    """Each list as it opens, with a search that finds nothing, and with the last choices of each of its filters."""
+    from django.contrib import admin
+
+    import tokentriage.admin  # noqa: F401
+
+    for model, options in admin.site._registry.items():
+        yield (path := f"admin/{model._meta.app_label}/{model._meta.model_name}/")
+        if options.search_fields:
+            yield f"{path}?q=no-such"
+        for choices in product.http.get(f"/tt/{path}").text.split("<details data-filter-title")[1:]:
+            yield from (path + query for query in re.findall(r'href="(\?[^"]+)"', choices.split("</details>")[0])[-3:])
+
+
+def sign_in(product):
     from django.contrib.auth.models import User
     from django.test import Client
 
     browser = Client()
     browser.force_login(User.objects.get_or_create(username="bench", is_superuser=True)[0])
     product.http.cookies.update({name: cookie.value for name, cookie in browser.cookies.items()})
-    row = product.get("requests", status="hit", limit=1)["results"][0]["id"]
-    yield from ("", "?range=90d&tz=America/New_York", "?project=team-3", "?key=77", "?tag=support", "?tz=Asia/Kolkata")
-    yield from (
-        "requests",
-        "requests?counts_in=savings&project=team-3",
-        f"requests/{row}",
-        "evidence",
-        "prices",
-        "statements",
-    )
-    yield from ("rules", "review", "entries", "opportunities", "admin/evidence_app/row/", "admin/cache_app/proxykey/")
 
 
 def show(name, milliseconds):
     print(f"{milliseconds:>10,.0f} ms  {name}", flush=True)
+
+
+def time_reads(product, paths, times):
+    for path in paths:
+        show(path, rig.timed(lambda path=path: product.http.get(path).raise_for_status(), times))
 
 
 def reprice(product, content):
@@ -162,11 +213,30 @@ def export(product, path, days):
     )
 
 
+def jobs(product):
+    from evidence_app.models import BandEdge
+    from tests.support.prices import HEADER, listed
+
+    show("reprice", reprice(product, f"{HEADER}openai,gpt-4o,1.{int(time.time()) % 1000},2"))
+    thousands = next(count for count in itertools.count(10) if not BandEdge.objects.filter(tokens=count * 1000))
+    band = {f"{side}_cost_per_token_above_{thousands}k_tokens": 3e-6 for side in ("input", "output")}
+    show("reprice with a new long-context threshold", reprice(product, listed(m=(1, 2, band))))
+    month = f"{datetime.now(UTC).replace(day=1) - timedelta(days=1):%Y-%m}"
+    show("close a month", rig.timed(lambda: product.post("statements", month=month), 1))
+    path = f"/tt/api/v1/statements/{product.get('statements', limit=1)['results'][0]['id']}"
+    time_reads(product, (path, f"{path}/xlsx"), 1)
+    with tempfile.NamedTemporaryFile() as saved:
+        Path(saved.name).write_bytes(product.http.get(path).content)
+        show("verify", rig.timed(lambda: product.run("verify", saved.name), 1))
+
+
 def main():
+    parts = ["api", "pages", "admin", "jobs", "exports"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--keep", help="a folder to keep the data in")
-    parser.add_argument("--only", nargs="*", default=["api", "pages", "jobs"])
+    parser.add_argument("--only", nargs="*", choices=parts, default=parts)
+    parser.add_argument("--times", type=int, default=5, help="each read is the median of this many")
     options = parser.parse_args()
     with (
         rig.scratch(options.keep) as folder,
@@ -175,20 +245,16 @@ def main():
         rig.enter(product.start())
         if not product.get("cache/stats")["requests"]:
             show("loading", rig.timed(lambda: load(options.rows), 1))
-        for path, filters in reads(product) if "api" in options.only else ():
-            shown = {name: "…" if name in ("from", "to") else value for name, value in filters.items()}
-            show(f"{path} {shown or ''}", rig.timed(lambda path=path, filters=filters: product.get(path, **filters)))
-        for path in pages(product) if "pages" in options.only else ():
-            show(f"page /tt/{path}", rig.timed(lambda path=path: product.http.get(f"/tt/{path}").raise_for_status()))
+        furnish()
+        sign_in(product)
+        if "api" in options.only:
+            time_reads(product, [*(f"/tt/api/v1/{path}" for path in api_paths(product)), "/metrics"], options.times)
+        for part, paths in (("pages", page_paths), ("admin", admin_paths)):
+            if part in options.only:
+                time_reads(product, (f"/tt/{path}" for path in paths(product)), options.times)
         if "jobs" in options.only:
-            from tests.support.prices import HEADER, listed
-
-            unique = int(time.time()) % 40
-            show("reprice", reprice(product, f"{HEADER}openai,gpt-4o,1.{unique},2"))
-            band = {f"{side}_cost_per_token_above_{unique + 10}k_tokens": 3e-6 for side in ("input", "output")}
-            show("reprice with a new long-context threshold", reprice(product, listed(m=(1, 2, band))))
-            month = f"{datetime.now(UTC).replace(day=1) - timedelta(days=1):%Y-%m}"
-            show("close a month", rig.timed(lambda: product.post("statements", month=month), 1))
+            jobs(product)
+        if "exports" in options.only:
             for path, days in (("requests.csv", 1), ("requests.csv", 10), ("requests.jsonl", 1), ("focus.csv", 10)):
                 export(product, path, days)
 
