@@ -9,10 +9,12 @@ from django.db import transaction
 
 from cache_app.bulk import Lock, hold
 from evidence_app import rollups, sums
-from evidence_app.ids import first_id_at
 from evidence_app.models import BandEdge
 from evidence_app.periods import Grain, steps
+from evidence_app.selection import Selection
 from pricing_app.cards import PriceList
+
+_BATCH = 2000
 
 
 def missing_edges(prices: PriceList) -> list[int]:
@@ -27,14 +29,17 @@ def split_for(prices: PriceList) -> None:
         hold(Lock.LEDGER)  # From here on the recorder bands new rows by them.
         BandEdge.objects.bulk_create((BandEdge(tokens=edge) for edge in edges), ignore_conflicts=True)
     band = "(%(edges)s::int[])[width_bucket(r.source_prompt_tokens - 1, %(edges)s::int[])]"
-    condition = (
-        f"r.id >= %(low)s AND r.id < %(high)s AND r.source_prompt_tokens > {edges[0]} AND r.source_band < {band}"
-    )
-    # A day at a time, so that the recorder never waits long.
+    # Rows are found without the lock, and moved a few at a time, so that the recorder never waits long.
     span = sums.span()
     for start, end in steps(*span, Grain.DAY, UTC) if span else ():
-        with transaction.atomic():
-            hold(Lock.LEDGER)
-            parameters = {"edges": edges, "low": first_id_at(start), "high": first_id_at(end)}
-            rollups.update(condition, f"source_band = {band}", parameters)
+        long = Selection(start=start, end=end).rows().filter(source_prompt_tokens__gt=edges[0])
+        ids = list(long.order_by("id").values_list("id", flat=True))
+        for first in range(0, len(ids), _BATCH):
+            with transaction.atomic():
+                hold(Lock.LEDGER)
+                rollups.update(
+                    f"r.id = ANY(%(ids)s) AND r.source_band < {band}",
+                    f"source_band = {band}",
+                    {"edges": edges, "ids": ids[first : first + _BATCH]},
+                )
     BandEdge.objects.filter(tokens__in=edges).update(is_applied=True)

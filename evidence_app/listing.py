@@ -1,10 +1,15 @@
 """Finds the rows behind a figure."""
 
 from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import reduce
+from operator import or_
+from uuid import UUID
 
 from django.db.models import Q, QuerySet
 
 from evidence_app import sums
+from evidence_app.ids import first_id_at, time_of
 from evidence_app.models import CostState, Row
 from evidence_app.outcome import Claim, Kind, Status
 from evidence_app.selection import Selection
@@ -22,20 +27,54 @@ ROWS_OF_FIGURE = {
     "provider_discount": (Q(discount_usd__gt=0) | Q(discount_usd__lt=0)) & ~_JUDGING,
     "metacost": _JUDGING | Q(embed_tariff_id__isnull=False),
 }
+# An unpriced embedding or a discount that nets to zero leaves no trace in a sum, so those use their own facets.
+_ROLLUPS_OF_FIGURE = ROWS_OF_FIGURE | {
+    "metacost": _JUDGING | Q(embed_snapshot_id__isnull=False),
+    "provider_discount": _CACHED,
+}
+_MOST_HOURS_AT_ONCE = 50
 
 
-def narrowed(selection: Selection, figure: str = "", **facets: str) -> QuerySet[Row]:
-    """Rows have no index on these filters, so the rollups say first in which days any such row lies."""
-    rows, condition = selection.rows(), Q(**facets) & ROWS_OF_FIGURE.get(figure, Q())
-    if not condition and selection.model is None and selection.tag is None and selection.rule_id is None:
-        return rows
-    # An unpriced embedding or a discount that nets to zero leaves no trace in a sum, so those use their own facets.
-    in_rollups = {"metacost": _JUDGING | Q(embed_snapshot_id__isnull=False), "provider_discount": _CACHED}
-    span = sums.days_with(selection, Q(**facets) & in_rollups.get(figure, ROWS_OF_FIGURE.get(figure, Q())))
-    if not span:
-        return rows.none()
-    return (
-        replace(selection, start=max(selection.start, span[0]), end=min(selection.end, span[1]))
-        .rows()
-        .filter(condition)
-    )
+class Listing:
+    """Rows have no index on most filters, so the rollups say first when any such row was made."""
+
+    def __init__(self, selection: Selection, figure: str = "", **facets: str) -> None:
+        self._selection = selection
+        self._of_rows = Q(**facets) & ROWS_OF_FIGURE.get(figure, Q())
+        self._of_rollups = Q(**facets) & _ROLLUPS_OF_FIGURE.get(figure, Q())
+        self._is_indexed = not self._of_rows and (selection.model, selection.tag, selection.rule_id) == (None,) * 3
+
+    def all(self) -> QuerySet[Row]:
+        selection = self._selection if self._is_indexed else self._within_days()
+        return selection.rows().filter(self._of_rows) if selection else Row.objects.none()
+
+    def newest(self, count: int, before: UUID | None = None) -> list[UUID]:
+        """Their ids. A rare kind of row costs a scan of the hours that have one, and not of all between."""
+        ids = self._selection.rows().filter(self._of_rows).order_by("-id").values_list("id", flat=True)
+        ids = ids.filter(id__lt=before) if before else ids
+        if self._is_indexed:
+            return list(ids[:count])
+        if not (left := self._within_days()):
+            return []
+        if before and before < first_id_at(left.end):
+            left = replace(left, end=time_of(before.bytes) + timedelta(milliseconds=1))
+        found: list[UUID] = []
+        at_once = 2
+        while len(found) < count and (hours := sums.latest_with(left, self._of_rollups, at_once)):
+            # The outer bounds keep a plan that walks the index from leaving these hours far behind.
+            within = _between(hours[-1][0], hours[0][1]) & reduce(or_, (_between(*hour) for hour in hours))
+            found += ids.filter(within)[: count - len(found)]
+            if hours[-1][0] <= left.start:
+                break
+            left, at_once = replace(left, end=hours[-1][0]), min(at_once * 4, _MOST_HOURS_AT_ONCE)
+        return found
+
+    def _within_days(self) -> Selection | None:
+        selection = self._selection
+        if not (span := sums.days_with(selection, self._of_rollups)):
+            return None
+        return replace(selection, start=max(selection.start, span[0]), end=min(selection.end, span[1]))
+
+
+def _between(start: datetime, end: datetime) -> Q:
+    return Q(id__gte=first_id_at(start), id__lt=first_id_at(end))

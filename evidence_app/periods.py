@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
 from enum import StrEnum
+from typing import NamedTuple
 
 from evidence_app.ids import EPOCH
 
@@ -31,24 +32,37 @@ class Grain(StrEnum):
         floor = self.floor(moment)
         return moment if floor == moment else self.after(floor)
 
+    def nearest(self, moment: datetime) -> datetime:
+        floor, ceiling = self.floor(moment), self.ceiling(moment)
+        return floor if moment - floor < ceiling - moment else ceiling
 
-def pieces(
-    start: datetime, end: datetime, grains: Sequence[Grain]
-) -> Iterator[tuple[Grain | None, datetime, datetime]]:
-    """Cover the period once with runs of the largest UTC grains that fit. What is left over has no grain."""
+
+class Piece(NamedTuple):
+    sign: int
+    """1 to count it, and -1 to take it off."""
+    grain: Grain | None
+    start: datetime
+    end: datetime
+
+
+def pieces(start: datetime, end: datetime, grains: Sequence[Grain], sign: int = 1) -> Iterator[Piece]:
+    """Runs of whole UTC grains that add up to the period. What is finer than all of them has no grain.
+
+    A month less two days is much less to read than its other 29, so each end goes to the nearest boundary.
+    """
     start, end = start.astimezone(UTC), end.astimezone(UTC)
-    if start >= end:
-        return
-    if not grains:
-        yield None, start, end
-        return
-    first, last = grains[0].ceiling(start), grains[0].floor(end)
-    if first < last:
-        yield from pieces(start, first, grains[1:])
-        yield grains[0], first, last
-        yield from pieces(last, end, grains[1:])
-    else:
-        yield from pieces(start, end, grains[1:])
+    if start > end:
+        yield from pieces(end, start, grains, -sign)
+    elif start < end and not grains:
+        yield Piece(sign, None, start, end)
+    elif start < end:
+        first, last = grains[0].nearest(start), grains[0].nearest(end)
+        if abs(first - start) + abs(last - end) < end - start:
+            yield from pieces(start, first, grains[1:], sign)
+            yield Piece(sign, grains[0], first, last)
+            yield from pieces(last, end, grains[1:], sign)
+        else:
+            yield from pieces(start, end, grains[1:], sign)
 
 
 def steps(start: datetime, end: datetime, grain: Grain, zone: tzinfo) -> Iterator[tuple[datetime, datetime]]:

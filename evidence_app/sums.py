@@ -1,18 +1,20 @@
 """Reads sums for any period and filter: whole months, days and hours from the rollups, and the edges from rows."""
 
 from collections import namedtuple
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 from django.db import connection, transaction
-from django.db.models import Q
+from django.db.models import Q, QuerySet
+from psycopg.sql import Literal
 
 from cache_app.models import Installation
 from evidence_app.ids import first_id_at
 from evidence_app.models import Rollup
 from evidence_app.models.ledger import FACETS
-from evidence_app.periods import Grain, pieces
+from evidence_app.periods import Grain, Piece, pieces
 from evidence_app.rollups import FROM_ROW, LEVELS, MEASURES, ROLLUPS, ROWS, Level, summed
 from evidence_app.selection import Selection
 
@@ -20,6 +22,13 @@ Periods = Sequence[tuple[datetime, datetime]]
 
 Group: Any = namedtuple("Group", ("part", "owner", *FACETS, *MEASURES))  # type: ignore[misc]
 """Sums over rows with equal facets. `part` is the position of their period; `owner` holds the columns asked for."""
+
+_FEW_HOURS = 100
+# The planner expects far more groups than there are, and would sort for them. Its bitmap scans measured twice as slow.
+_PLANNING = "; ".join(
+    f"SET LOCAL {setting}"
+    for setting in ("jit = off", "work_mem = '64MB'", "enable_sort = off", "enable_bitmapscan = off")
+)
 
 
 class RowsDeletedError(Exception):
@@ -56,20 +65,39 @@ def span() -> tuple[datetime, datetime] | None:
     return (first, Grain.HOUR.after(last)) if first and last else None
 
 
-def days_with(selection: Selection, condition: Q) -> tuple[datetime, datetime] | None:
-    """From the first to the last day that may hold such a row."""
+def _traces(selection: Selection, condition: Q) -> tuple[Level, QuerySet[Rollup]]:
+    """The rollups that any such row must have left. For a key and a tag together, they are the tag's."""
     limits = selection.owners()
     level = next(level for level in LEVELS if limits.keys() <= {*level.owners} or "tag" in level.owners)
-    days = Rollup.objects.filter(condition, level=level.name, grain=Grain.DAY, requests__gt=0).filter(
-        start__gte=Grain.DAY.floor(selection.start),
+    found = Rollup.objects.filter(
+        condition,
+        level=level.name,
+        requests__gt=0,
         start__lt=selection.end,
         **{f"{owner}__in": values for owner, values in limits.items() if owner in level.owners},
     )
     if selection.model is not None:
-        days = days.filter(Q(model=selection.model) | Q(served_model=selection.model))
+        found = found.filter(Q(model=selection.model) | Q(served_model=selection.model))
+    return level, found
+
+
+def days_with(selection: Selection, condition: Q) -> tuple[datetime, datetime] | None:
+    """From the first to the last day that may hold such a row."""
+    days = _traces(selection, condition)[1].filter(grain=Grain.DAY, start__gte=Grain.DAY.floor(selection.start))
     starts = days.order_by("start").values_list("start", flat=True)
     first = starts.first()
     return (first, Grain.DAY.after(starts.last() or first)) if first else None
+
+
+def latest_with(selection: Selection, condition: Q, count: int) -> list[tuple[datetime, datetime]]:
+    """The latest hours, or for a key days, that may hold such a row, newest first and cut to the period."""
+    level, found = _traces(selection, condition)
+    grain = level.grains[-1]
+    found = found.filter(grain=grain, start__gte=grain.floor(selection.start))
+    return [
+        (max(start, selection.start), min(grain.after(start), selection.end))
+        for start in found.order_by("-start").values_list("start", flat=True).distinct()[:count]
+    ]
 
 
 def _read(
@@ -82,36 +110,42 @@ def _read(
     limits = selection.owners() | limits
     needed = {*limits, *columns, *(() if selection.model is None else ("model",))}
     fitting = [level for level in LEVELS if needed <= {*level.owners, *level.facets}]
-    level = min(fitting, key=lambda level: (len(level.owners), len(level.facets)), default=None)
+    level = min(fitting, key=lambda level: (len(level.facets), len(level.owners)), default=None)
     grains, kept_from = level.grains if level else (), Installation.objects.values_list("rows_kept_from", flat=True)[0]
-    cut = [
-        (part, *piece)
-        for part, period in enumerate([(selection.start, selection.end)] if periods is None else periods)
-        for piece in pieces(_reachable(period[0], grains, kept_from), _reachable(period[1], grains, kept_from), grains)
-    ]
-    whole = [piece for piece in cut if piece[1]]
-    edges = [(part, first_id_at(start), first_id_at(end)) for part, grain, start, end in cut if not grain]
-    parameters: dict[str, Any] = limits | {"model": selection.model}
-    sources = []
-    if level and whole:
-        parameters |= _arrays(("parts", "grains", "starts", "ends"), whole)
-        sources.append(_from_rollups(level, columns, measures, _conditions(selection, limits, {})))
-    if edges:
-        parameters |= _arrays(("edges", "lows", "highs"), edges)
-        sources.append(
-            _from_rows(columns, measures, _conditions(selection, limits, FROM_ROW), with_tags="tag" in needed)
-        )
-    if not sources:
+    # Neighbouring periods share the pieces at their common end, which one adds and the other takes off.
+    numbers: dict[tuple[Grain | None, datetime, datetime], int] = {}
+    uses = []
+    for part, period in enumerate([(selection.start, selection.end)] if periods is None else periods):
+        start, end = (_reachable(moment, grains, kept_from) for moment in period)
+        if start < end:
+            cut = pieces(start, end, grains) if level else _worth_scanning(replace(selection, start=start, end=end))
+            uses += [(numbers.setdefault(piece[1:], len(numbers)), part, piece.sign) for piece in cut]
+    if not uses:
         return []
+    whole = [(number, start, end, grain) for (grain, start, end), number in numbers.items() if grain]
+    edges = [(number, *map(first_id_at, bounds)) for (grain, *bounds), number in numbers.items() if not grain]
+    sources = [
+        _each_piece(source, found, columns, measures, limits, selection.model)
+        for source, found in ((level, whole), (None, edges))
+        if found
+    ]
     with transaction.atomic(), connection.cursor() as cursor:
-        cursor.execute("SET LOCAL jit = off; SET LOCAL work_mem = '64MB'")
+        cursor.execute(_PLANNING)
         cursor.execute(
-            f"SELECT part, {', '.join(columns)}, {', '.join(summed(name, name) for name in measures)} "
-            f"FROM ({' UNION ALL '.join(sources)}) found GROUP BY part, {', '.join(columns)} HAVING sum(requests) <> 0",
-            parameters,
+            f"SELECT part, {', '.join(columns)}, {', '.join(summed(name, f'sign * {name}') for name in measures)} "
+            f"FROM ({' UNION ALL '.join(sources)}) found JOIN ({_values(uses)}) uses(piece, part, sign) USING (piece) "
+            f"GROUP BY part, {', '.join(columns)} HAVING sum(sign * requests) <> 0",
+            limits | {"model": selection.model},
         )
         found: list[tuple[Any, ...]] = cursor.fetchall()
         return found
+
+
+def _worth_scanning(selection: Selection) -> list[Piece]:
+    """No rollup has both key and tag. One key's rows are indexed, and a rare tag's lie in a few hours."""
+    if selection.key_id is None and len(hours := latest_with(selection, Q(), _FEW_HOURS)) < _FEW_HOURS:
+        return [Piece(1, None, *hour) for hour in hours]
+    return [Piece(1, None, selection.start.astimezone(UTC), selection.end.astimezone(UTC))]
 
 
 def _reachable(moment: datetime, grains: Sequence[Grain], kept_from: datetime) -> datetime:
@@ -125,34 +159,36 @@ def _reachable(moment: datetime, grains: Sequence[Grain], kept_from: datetime) -
     return grains[-1].floor(moment.astimezone(UTC))
 
 
-def _arrays(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> dict[str, list[Any]]:
-    return dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))
+def _values(rows: Sequence[Sequence[Any]]) -> str:
+    """Of our own numbers, times and ids. Written out, a lone piece is planned for its size, and read in parallel."""
+    return "VALUES " + ", ".join(f"({', '.join(Literal(value).as_string() for value in row)})" for row in rows)
 
 
-# In both, OFFSET 0 keeps each piece an index scan of its own: the planner cannot tell how little a piece covers.
-def _from_rollups(level: Level, columns: Sequence[str], measures: Sequence[str], conditions: str) -> str:
-    return (
-        "SELECT p.part, found.* FROM unnest(%(parts)s::int[], %(grains)s::text[], %(starts)s::timestamptz[], "
-        f"%(ends)s::timestamptz[]) p(part, grain, low, high), LATERAL (SELECT {', '.join((*columns, *measures))} "
-        f"FROM {ROLLUPS} r WHERE r.level = '{level.name}' AND r.grain = p.grain AND r.start >= p.low "
-        f"AND r.start < p.high {conditions} OFFSET 0) found"
-    )
-
-
-def _from_rows(columns: Sequence[str], measures: Sequence[str], conditions: str, *, with_tags: bool) -> str:
-    values = [f"{(FROM_ROW | MEASURES)[name]} AS {name}" for name in (*columns, *measures)]
-    return (
-        "SELECT p.part, found.* FROM unnest(%(edges)s::int[], %(lows)s::uuid[], %(highs)s::uuid[]) p(part, low, high), "
-        f"LATERAL (SELECT {', '.join(values)} FROM {ROWS} r{', unnest(r.tags) tag' if with_tags else ''} "
-        f"WHERE r.id >= p.low AND r.id < p.high {conditions} OFFSET 0) found"
-    )
-
-
-def _conditions(selection: Selection, limits: Mapping[str, list[Any]], spelling: Mapping[str, str]) -> str:
-    tests = [
-        f"{spelling.get(owner, f'r.{owner}')} = ANY(%({owner})s::{'text' if owner == 'tag' else 'bigint'}[])"
-        for owner in limits
-    ]
-    if selection.model is not None:
+def _each_piece(
+    level: Level | None,
+    found: Sequence[Sequence[Any]],
+    columns: Sequence[str],
+    measures: Sequence[str],
+    limits: Collection[str],
+    model: str | None,
+) -> str:
+    """A query for each piece's sums: from a level's rollups, or with none from rows."""
+    spelling = {} if level else FROM_ROW | MEASURES
+    tests = [f"{spelling.get(owner, owner)} = ANY(%({owner})s::bigint[])" for owner in limits if owner != "tag"]
+    if "tag" in limits:
+        tests.append("tag = ANY(%(tag)s::text[])" if level or "tag" in columns else "r.tags && %(tag)s::text[]")
+    if model is not None:
         tests.append("%(model)s IN (r.model, r.served_model)")
-    return "".join(f" AND {test}" for test in tests)
+    if level:
+        table, names = f"{ROLLUPS} r", "piece, low, high, grain"
+        tests.append(f"r.level = '{level.name}' AND r.grain = p.grain AND r.start >= p.low AND r.start < p.high")
+    else:
+        table, names = f"{ROWS} r{', unnest(r.tags) tag' * ('tag' in columns)}", "piece, low, high"
+        tests.append("r.id >= p.low AND r.id < p.high")
+    grouped = [spelling.get(name, name) for name in columns]
+    values = [f"{value} AS {name}" for value, name in zip(grouped, columns, strict=True)]
+    values += [summed(name, spelling.get(name, name)) for name in measures]
+    return (
+        f"SELECT p.piece, sums.* FROM ({_values(found)}) p({names}), LATERAL "
+        f"(SELECT {', '.join(values)} FROM {table} WHERE {' AND '.join(tests)} GROUP BY {', '.join(grouped)}) sums"
+    )

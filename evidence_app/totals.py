@@ -119,6 +119,10 @@ class Accountant:
         licensed, semantic, flagged = (
             self._replayed(claims[claim]) for claim in (Claim.LICENSED, Claim.EXCLUDED_SEMANTIC, Claim.EXCLUDED_FLAGGED)
         )
+        wrote = any(
+            group.source_cache_write_tokens or group.source_cache_write_long_tokens for group in claims[Claim.LICENSED]
+        )
+        conservative = self._replayed(claims[Claim.LICENSED], as_repeat=True) if wrote else licensed
         return figures.LicensedSavings(
             usd=licensed.usd,
             basis=f"{basis} (hit-only)",
@@ -131,7 +135,7 @@ class Accountant:
                 usd=flagged.usd, basis=f"{basis}; {LABELLED_WRONG}", hits=flagged.requests
             ),
             conservative=figures.ConservativeSavings(
-                usd=self._replayed(claims[Claim.LICENSED], as_repeat=True).usd,
+                usd=conservative.usd,
                 basis=f"conservative reading: {basis}, with the source's cache writes priced as reads (hit-only)",
             ),
         )
@@ -209,9 +213,11 @@ def _merged(groups: Sequence[Any]) -> Iterator[Any]:
     alike = defaultdict(list)
     for group in groups:
         alike[group.source_tariff_id, group.source_band].append(group)
-    for first, *rest in alike.values():
-        added = zip(_SUMMED, map(sum, zip(*map(_summed, (first, *rest)), strict=True)), strict=True)
-        yield first._replace(**dict(added)) if rest else first
+    for same in alike.values():
+        if len(same) == 1:
+            yield same[0]
+        else:
+            yield same[0]._replace(**dict(zip(_SUMMED, map(sum, zip(*map(_summed, same), strict=True)), strict=True)))
 
 
 def _requests(groups: Iterable[Any]) -> int:

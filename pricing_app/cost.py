@@ -1,27 +1,27 @@
 """The one pricing function. Every dollar in the product comes from `price`."""
 
 from decimal import Decimal
-from typing import NamedTuple
+from functools import lru_cache
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from pricing_app.cards import Card, PriceList
+from pricing_app.cards import Band, Card, PriceList
 from pricing_app.money import PER_MILLION, ZERO
 from pricing_app.usage import BUCKETS, STANDARD, Tariff, Tokens, Usage
 
 CACHE_BUCKETS = ("cache_read", "cache_write", "cache_write_long")
 PER_REQUEST_FEE = "request"
-# Reasoning and audio output are output; every other bucket is input.
+# Providers count reasoning and audio output within output, and bill them so unless the card says otherwise.
 _FALLBACK = {bucket: "output" if bucket in ("output", "reasoning", "audio_output") else "input" for bucket in BUCKETS}
 
 
-class Charge(NamedTuple):
+class Charge(Struct, frozen=True, gc=False):
     """One line of a bill: so many tokens of one bucket, or so many calls of one tool."""
 
     card: Card
     item: str
-    count: int  # type: ignore[assignment]
+    count: int
     usd_each: Decimal
     uncached_usd_each: Decimal
 
@@ -56,57 +56,63 @@ def price(usage: Usage, prices: PriceList, *, requests: int = 1, prompt_tokens: 
 
 def _charges(usage: Usage, prices: PriceList, requests: int, prompt_tokens: int) -> list[Charge]:
     tariff, tokens = usage.tariff, usage.tokens
-    card = _found(prices.card_for(tariff), tariff, tariff.model)
+    rates = _rates(prices, tariff, tariff.model)
+    card = rates.card
     further: list[Charge] = []
     for call in tariff.side_calls:
-        side_card = card if call.model == tariff.model else prices.find(tariff.upstream, tariff.provider, call.model)
-        side_card = _found(side_card, tariff, call.model)
-        further += _token_charges(side_card, tariff, call.tokens * requests, call.tokens.prompt)
+        further += _rates(prices, tariff, call.model).charges(call.tokens * requests, call.tokens.prompt)
         tokens += call.tokens * -requests
     if fee := card.usd_per_call.get(PER_REQUEST_FEE):
         further.append(Charge(card, PER_REQUEST_FEE, requests, fee, fee))
     for tool, calls in tariff.fees:
         further.append(_fee_charge(card, tariff, prices, tool, calls * requests))
-    return _token_charges(card, tariff, tokens, prompt_tokens) + further
+    return rates.charges(tokens, prompt_tokens) + further
 
 
-def _found(card: Card | None, tariff: Tariff, model: str) -> Card:
+class _Rates:
+    """What one token of each bucket costs on a card, under a tariff's period, tier and modifiers."""
+
+    def __init__(self, card: Card, tariff: Tariff) -> None:
+        self.card, self._tier = card, tariff.tier
+        tiers = {period.name: period.tiers for period in card.periods}.get(tariff.period, card.tiers)
+        if not (bands := tiers.get(tariff.tier)):
+            raise _NoRateError(f"no {tariff.tier} rate for {card.provider}/{card.model}")
+        scale = PER_MILLION
+        for modifier in tariff.modifiers:
+            scale *= _multiplier(card, modifier)
+        self._bands = [(band.above_tokens, _per_token(band, scale)) for band in bands]
+
+    def charges(self, tokens: Tokens, prompt_tokens: int) -> list[Charge]:
+        card, chosen = self.card, self._bands[0]
+        for band in self._bands:
+            if prompt_tokens > band[0]:
+                chosen = band
+        above_tokens, rates = chosen
+        if not rates:
+            tier = "" if self._tier == STANDARD else f"{self._tier} "
+            raise _NoRateError(f"no {tier}rate for {card.provider}/{card.model} above {above_tokens:,} tokens")
+        return [
+            Charge(card, bucket, count, each, uncached)
+            for count, (bucket, each, uncached) in zip(astuple(tokens), rates, strict=True)
+            if count
+        ]
+
+
+@lru_cache(maxsize=1024)
+def _rates(prices: PriceList, tariff: Tariff, model: str) -> _Rates:
+    card = prices.card_for(tariff) if model == tariff.model else prices.find(tariff.upstream, tariff.provider, model)
     if card is None:
         raise _NoRateError(f"no price for {tariff.provider}/{model}")
-    return card
+    return _Rates(card, tariff)
 
 
-def _token_charges(card: Card, tariff: Tariff, tokens: Tokens, prompt_tokens: int) -> list[Charge]:
-    rates = _rates(card, tariff, prompt_tokens)
-    scale = PER_MILLION
-    for modifier in tariff.modifiers:
-        scale *= _multiplier(card, modifier)
-    charges = []
-    for bucket, count in zip(BUCKETS, astuple(tokens), strict=True):
-        if count:
-            each = rates.get(bucket, rates[_FALLBACK[bucket]]) * scale
-            charges.append(
-                Charge(card, bucket, count, each, rates["input"] * scale if bucket in CACHE_BUCKETS else each)
-            )
-    return charges
-
-
-def _rates(card: Card, tariff: Tariff, prompt_tokens: int) -> dict[str, Decimal]:
-    tiers = card.tiers
-    for period in card.periods:
-        if period.name == tariff.period:
-            tiers = period.tiers
-    bands = tiers.get(tariff.tier)
-    if not bands:
-        raise _NoRateError(f"no {tariff.tier} rate for {card.provider}/{card.model}")
-    chosen = bands[0]
-    for band in bands:
-        if prompt_tokens > band.above_tokens:
-            chosen = band
-    if "input" not in chosen.usd_per_mtok or "output" not in chosen.usd_per_mtok:
-        tier = "" if tariff.tier == STANDARD else f"{tariff.tier} "
-        raise _NoRateError(f"no {tier}rate for {card.provider}/{card.model} above {chosen.above_tokens:,} tokens")
-    return chosen.usd_per_mtok
+def _per_token(band: Band, scale: Decimal) -> list[tuple[str, Decimal, Decimal]]:
+    """Each bucket with its rate, and its rate had nothing been cached. Empty without an input and an output rate."""
+    listed = band.usd_per_mtok
+    if "input" not in listed or "output" not in listed:
+        return []
+    each = {bucket: listed.get(bucket, listed[_FALLBACK[bucket]]) * scale for bucket in BUCKETS}
+    return [(bucket, each[bucket], each["input" if bucket in CACHE_BUCKETS else bucket]) for bucket in BUCKETS]
 
 
 def _multiplier(card: Card, modifier: str) -> Decimal:

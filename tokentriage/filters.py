@@ -2,16 +2,15 @@
 
 import re
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
-from typing import Any
+from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 from django.core.exceptions import PermissionDenied
-from django.db.models import QuerySet
 from rest_framework import serializers
 
 from cache_app.models import Project
-from evidence_app.listing import ROWS_OF_FIGURE, narrowed
-from evidence_app.models import CostState, Row
+from evidence_app.listing import ROWS_OF_FIGURE, Listing
+from evidence_app.models import CostState
 from evidence_app.outcome import Kind, Status
 from evidence_app.periods import BEGINNING, END, Grain
 from evidence_app.selection import Selection
@@ -38,7 +37,7 @@ class Filters(Strict):
         return {"from": start, **super().get_fields()}
 
     @classmethod
-    def read(cls, given: Any, access: Access) -> Any:
+    def read(cls, given: Any, access: Access) -> Self:
         if hasattr(given, "lists"):
             if repeated := [name for name, values in given.lists() if len(values) > 1]:
                 raise serializers.ValidationError({repeated[0]: ["Give this filter once."]})
@@ -85,10 +84,10 @@ class RowFilters(Filters):
     cost_state = serializers.ChoiceField([state.value for state in CostState], required=False)
     counts_in = serializers.ChoiceField(list(ROWS_OF_FIGURE), required=False, help_text="The rows behind one figure.")
 
-    def rows(self) -> QuerySet[Row]:
+    def listing(self) -> Listing:
         given = self.validated_data
         facets = {name: given[name] for name in ("status", "kind", "cost_state") if name in given}
-        return narrowed(self.selection, given.get("counts_in", ""), **facets)
+        return Listing(self.selection, given.get("counts_in", ""), **facets)
 
 
 def _moment(name: str, text: str, zone: tzinfo, *, is_end: bool) -> datetime:

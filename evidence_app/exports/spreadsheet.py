@@ -13,10 +13,17 @@ from pricing_app.money import digits
 # Where a spreadsheet would see a formula begin, also if it splits the line on semicolons or tabs.
 _FORMULA_START = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@])")
 
+_is_plain = re.compile(r"(?:\w[\w.:/-]*)?").fullmatch
+
 
 @lru_cache(maxsize=4096)
 def as_text(text: str) -> str:
     return _FORMULA_START.sub(r"\1'", text)
+
+
+def as_cell(text: str) -> str:
+    """Guarded and quoted, for a line that is joined from its cells."""
+    return text if _is_plain(text) else csv_lines([[as_text(text)]]).decode().removesuffix("\r\n")
 
 
 def as_usd(amount: Decimal | None) -> str:

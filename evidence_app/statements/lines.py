@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from django.db.models import Count, Func, IntegerField, Max, Q, Sum, Value
+from msgspec.structs import replace
 
 from cache_app.models import Project
 from evidence_app import tariffs
@@ -49,7 +50,7 @@ class Lines:
                 uncached,
             )
             known = self._sections[section].get(key)
-            self._sections[section][key] = charge._replace(count=charge.count + known.count) if known else charge
+            self._sections[section][key] = replace(charge, count=charge.count + known.count) if known else charge
 
     def as_json(self) -> dict[str, list[dict[str, Any]]]:
         return {

@@ -41,7 +41,7 @@ def facts_of(statement: Any) -> Iterator[tuple[str, str]]:
         yield f"Licence {licence['licence']}", f"Rule {licence['rule']} in {licence['project']}: {measured}"
     for model in statement["unpriced_models"]:
         yield "Unpriced", f"{model['provider']}/{model['model']}: {model['rows']:,} calls, {model['hits']:,} hits"
-    for gap in statement["gaps"]:
+    for gap in statement.get("gaps", ()):  # A statement never changes, and not all were closed with these.
         yield "Gap", f"{gap['rows']:,} rows from {_time(gap['start'])} are missing: {gap['cause']}"
     yield "Closed", f"{_time(statement['closed_at'])} by {statement['closed_by']}"
     if statement["restates"]:

@@ -5,12 +5,16 @@ import io
 import json
 import re
 import time
+from datetime import datetime
 from decimal import Decimal
 
 import pytest
 
-from evidence_app.exports import rows
-from tests.support.ledger import mixed_traffic, new_key
+from evidence_app.exports import batches
+from evidence_app.exports.spreadsheet import as_text
+from evidence_app.outcome import Kind
+from pricing_app.money import digits
+from tests.support.ledger import mixed_traffic, new_key, outcome, record, usage
 from tests.support.people import API, api_as
 from tests.support.prices import HEADER, upload
 from tests.support.product import exact
@@ -20,7 +24,7 @@ pytestmark = pytest.mark.django_db
 
 @pytest.fixture
 def api(monkeypatch):
-    monkeypatch.setattr(rows, "_BATCH", 4)
+    monkeypatch.setattr(batches, "_BATCH", 4)
     mixed_traffic(new_key("one"), time.time() - 86400)
     mixed_traffic(new_key("two"))
     return api_as()
@@ -45,6 +49,37 @@ def test_each_column_sums_to_its_own_figure(api, query):
     assert total(table(api, f"focus.csv?{query}"), "BilledCost") == figures["spend"]["usd"] > 0
     as_json = [json.loads(line) for line in api.get(f"{API}/exports/requests.jsonl?{query}").getvalue().splitlines()]
     assert as_json == api.get(f"{API}/requests?{query}").json()["results"][::-1]
+
+
+def test_each_line_has_what_the_api_says_of_its_row(api):
+    odd = 'a "{0}",;=b\n'
+    record(
+        *(outcome(new_key("one"), status, usage(odd), namespace=odd, tags=(odd,)) for status in ("miss", "hit")),
+        outcome(new_key("one"), "hit", similarity=0.1 + 0.2, kind=Kind.SEMANTIC, licence_id=1, rule_id=7),
+        outcome(new_key("one"), "hit", source_usage=None, provider_request_id="-1"),
+        outcome(new_key("one"), embed_usage=usage("unlisted", input=5)),
+    )
+    rows = exact(api.get(f"{API}/requests"))["results"][::-1]
+    for line, row in zip(table(api, "requests.csv"), rows, strict=True):
+        saved, is_judging = row["saved"] and row["saved"] | {"basis": row["saved_basis"]}, line["status"] == "judging"
+        figures = {
+            "metacost": row["embed_cost"],
+            "metacost" if is_judging else "spend": row["cost"],
+            "licensed_saving" if row["counts_in"] == "savings" else "excluded_saving": saved,
+            "shadow_saving": row["would_have_saved"],
+            "provider_discount": row["provider_discount"],
+            "provider_reported_cost": row["reported_cost"],
+        }
+        expected = row | row["cache"] | {"tags": ",".join(row["tags"]), "usage_source": row["usage"]["source"]}
+        expected["created_at"] = datetime.fromisoformat(row["created_at"]).isoformat(timespec="milliseconds")
+        for prefix in ("", "source_"):
+            expected |= {f"{prefix}{name}_tokens": count for name, count in (row[f"{prefix}tokens"] or {}).items()}
+        for name, figure in figures.items():
+            if figure:
+                expected[f"{name}_basis"] = figure["basis"]
+                expected[f"{name}_usd"] = None if figure["usd"] is None else digits(Decimal(figure["usd"]))
+        texts = {name: "" if expected.get(name) is None else str(expected[name]) for name in line}
+        assert line == {name: text if name.endswith("_usd") else as_text(text) for name, text in texts.items()}
 
 
 @pytest.mark.parametrize("by", ["hour", "day", "month", "project", "key", "model", "rule"])

@@ -1,5 +1,6 @@
 """The figures always equal the sum of their rows."""
 
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from zoneinfo import ZoneInfo
@@ -10,6 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from evidence_app.breakdown import breakdown
+from evidence_app.listing import Listing
 from evidence_app.models import Row
 from evidence_app.outcome import REQUEST_STATUSES, Status, UsageSource
 from evidence_app.periods import Grain, pieces, steps
@@ -21,7 +24,7 @@ from tests.support.ledger import new_key, outcome, record, usage
 NEW_YEAR = datetime(2027, 1, 1, tzinfo=UTC)
 moments = st.builds(
     lambda days, hours, milliseconds: NEW_YEAR + timedelta(days=days, hours=hours, milliseconds=milliseconds),
-    st.sampled_from([-31, -1, 0, 1, 31]),
+    st.sampled_from([-31, -20, -1, 0, 1, 31]),
     st.integers(-2, 2),
     st.sampled_from([-1, 0, 1, 1_800_000]),
 )
@@ -97,6 +100,13 @@ def test_every_selection_equals_its_rows_after_repeats_and_revisions(traffic, se
             )
             totals, receipts = totals_for(selection), receipts_for(list(selection.rows()))
             assert totals.requests == len(receipts)
+            for facets in ({}, {"status": "hit"}):
+                ids = list(selection.rows().filter(**facets).values_list("id", flat=True))
+                listing = Listing(selection, **facets)
+                assert listing.newest(3) == ids[:3]
+                assert not ids or listing.newest(100, before=ids[0]) == ids[1:]
+            by_key = {part.value: part.totals.requests for part in breakdown(selection, "key").shown}
+            assert by_key == Counter(receipt.row.key_id for receipt in receipts)
             assert totals.spend.usd == total(receipt.cost for receipt in receipts)
             assert totals.savings.usd == total(receipt.saved for receipt in receipts)
             assert totals.shadow_savings.usd == total(receipt.would_have_saved for receipt in receipts)
@@ -113,11 +123,14 @@ def covers_once(spans, start, end):
 
 
 @given(times, st.timedeltas(timedelta(seconds=1), timedelta(days=200)))
-def test_pieces_cover_a_period_once_on_their_grains(start, length):
-    cut = list(pieces(start, start + length, list(Grain)))
-    assert covers_once([piece[1:] for piece in cut], start, start + length)
-    assert all(grain.floor(edge) == edge for grain, *edges in cut if grain for edge in edges)
-    assert all(end - begin < timedelta(hours=2) for grain, begin, end in cut if not grain)
+def test_pieces_add_up_to_a_period_on_their_grains(start, length):
+    cut, depth = list(pieces(start, start + length, list(Grain))), Counter()
+    for piece in cut:
+        depth.update({piece.start: piece.sign})
+        depth.update({piece.end: -piece.sign})
+    assert {moment: change for moment, change in depth.items() if change} == {start: 1, start + length: -1}
+    assert all(grain.floor(edge) == edge for _, grain, *edges in cut if grain for edge in edges)
+    assert all(timedelta() < end - begin < timedelta(hours=1) for _, grain, begin, end in cut if not grain)
 
 
 @given(times, st.sampled_from(Grain), st.sampled_from(["Europe/Berlin", "Asia/Kolkata", "America/Santiago"]))

@@ -3,13 +3,17 @@
 from collections.abc import Iterator
 from typing import Any
 
+from django.db.models import QuerySet
 from django.http import StreamingHttpResponse
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
-from evidence_app.exports import focus, rows
+from evidence_app.exports.csv_rows import as_csv
+from evidence_app.exports.focus import as_focus
+from evidence_app.exports.json_rows import as_json_lines
+from evidence_app.models import Row
 from tokentriage.access import SEE_DOLLARS, granted
 from tokentriage.filters import Filters, RowFilters
 
@@ -31,12 +35,16 @@ def _file(content: Iterator[bytes], media_type: str, name: str) -> StreamingHttp
     return StreamingHttpResponse(content, content_type=f"{media_type}; charset=utf-8", headers=attachment(name))
 
 
+def _rows(request: Request) -> QuerySet[Row]:
+    return RowFilters.read(request.query_params, granted(request)).listing().all()
+
+
 class RequestsCsv(Download):
     """One line for each row. Each figure has a column of its own, with its basis beside it."""
 
     @extend_schema(parameters=[RowFilters], responses={(200, CSV): OpenApiTypes.STR})
     def get(self, request: Request) -> StreamingHttpResponse:
-        return _file(rows.as_csv(RowFilters.read(request.query_params, granted(request)).rows()), CSV, "requests.csv")
+        return _file(as_csv(_rows(request)), CSV, "requests.csv")
 
 
 class RequestsJsonLines(Download):
@@ -44,8 +52,7 @@ class RequestsJsonLines(Download):
 
     @extend_schema(parameters=[RowFilters], responses={(200, JSON_LINES): OpenApiTypes.STR})
     def get(self, request: Request) -> StreamingHttpResponse:
-        selected = RowFilters.read(request.query_params, granted(request)).rows()
-        return _file(rows.as_json_lines(selected), JSON_LINES, "requests.jsonl")
+        return _file(as_json_lines(_rows(request)), JSON_LINES, "requests.jsonl")
 
 
 class Focus(Download):
@@ -53,4 +60,4 @@ class Focus(Download):
 
     @extend_schema(parameters=[Filters], responses={(200, CSV): OpenApiTypes.STR})
     def get(self, request: Request) -> StreamingHttpResponse:
-        return _file(focus.as_focus(Filters.read(request.query_params, granted(request)).selection), CSV, "focus.csv")
+        return _file(as_focus(Filters.read(request.query_params, granted(request)).selection), CSV, "focus.csv")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from typing import Any
+from uuid import UUID
 
 from django.core.exceptions import ValidationError as ModelValidationError
 from rest_framework import exceptions, serializers
@@ -45,6 +46,15 @@ class Pages(CursorPagination):
             return super().paginate_queryset(queryset, request, view)
         except (ValueError, OverflowError, ModelValidationError) as error:
             raise exceptions.NotFound(self.invalid_cursor_message) from error
+
+    def wanted(self, request: Any) -> tuple[int, UUID | None]:
+        """For a list that finds its own ids: how many show whether there is a next page, and the one they follow."""
+        cursor = self.decode_cursor(request)
+        try:
+            after = UUID(str(cursor.position)) if cursor else None
+        except ValueError as error:
+            raise exceptions.NotFound(self.invalid_cursor_message) from error
+        return (self.get_page_size(request) or self.page_size) + 1, after
 
     def get_paginated_response(self, data: Any) -> Response:
         return Response({"results": data, "next": self.get_next_link()})

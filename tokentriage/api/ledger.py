@@ -21,6 +21,7 @@ from evidence_app.selection import Selection
 from evidence_app.totals import totals_for
 from evidence_app.verdicts import verdicts
 from tokentriage.access import EVERYONE, SEE_DOLLARS, granted
+from tokentriage.api.formats import Pages
 from tokentriage.budgets import budget_states
 from tokentriage.filters import Filters, RowFilters
 
@@ -41,8 +42,8 @@ class Requests(viewsets.GenericViewSet):
 
     @extend_schema(operation_id="requests_list", parameters=[_PagedRowFilters], responses=OpenApiTypes.OBJECT)
     def list(self, request: Request) -> Response:
-        rows = _PagedRowFilters.read(request.query_params, granted(request)).rows()
-        page: Any = self.paginate_queryset(rows)
+        listing = _PagedRowFilters.read(request.query_params, granted(request)).listing()
+        page: Any = self.paginate_queryset(Row.objects.filter(id__in=listing.newest(*Pages().wanted(request))))
         slugs = Project.slugs()
         return self.get_paginated_response([row_json(receipt, slugs) for receipt in receipts_for(page)])
 

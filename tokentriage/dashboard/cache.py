@@ -19,7 +19,7 @@ from tokentriage import purging, rule_changes
 from tokentriage.access import ADMINS, Access
 from tokentriage.api.entries import EntryFilters, PurgeRequest
 from tokentriage.dashboard.pages import form_fields, page
-from tokentriage.dashboard.requests import older_than
+from tokentriage.dashboard.paging import older_than
 from tokentriage.dashboard.viewpoint import Viewpoint
 
 _SHOWN_BYTES = 200_000

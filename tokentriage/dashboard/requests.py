@@ -21,18 +21,10 @@ from tokentriage.access import SEE_DOLLARS, SEE_TEXT, Access
 from tokentriage.dashboard.cards import cards_for
 from tokentriage.dashboard.explanations import why
 from tokentriage.dashboard.pages import back, page
+from tokentriage.dashboard.paging import PAGE_SIZE, older_than, page_start
 from tokentriage.dashboard.viewpoint import Viewpoint
 
-PAGE_SIZE = 50
 _NOT_AN_ID = "That is not a request id. Copy it from the reply's X-TT-Request-Id header."
-
-
-def older_than(request: HttpRequest, rows: Any) -> tuple[list[Any], Any]:
-    """A page of rows, newest first, and the id to go on from."""
-    if before := request.GET.get("before"):
-        rows = rows.filter(id__lt=serializers.UUIDField().run_validation(before))
-    found = list(rows.order_by("-id")[: PAGE_SIZE + 1])
-    return found[:PAGE_SIZE], found[PAGE_SIZE - 1].id if len(found) > PAGE_SIZE else None
 
 
 @page(SEE_DOLLARS)
@@ -40,7 +32,8 @@ def log(request: HttpRequest, access: Access) -> HttpResponse:
     if wanted := request.GET.get("id", "").strip():
         return redirect("request", serializers.UUIDField(error_messages={"invalid": _NOT_AN_ID}).run_validation(wanted))
     view = Viewpoint(request, access)
-    rows, older = older_than(request, view.filters.rows())
+    ids = view.filters.listing().newest(PAGE_SIZE + 1, page_start(request))
+    rows, older = older_than(request, Row.objects.filter(id__in=ids))
     slugs, keys = (
         Project.slugs(),
         dict(ProxyKey.objects.filter(pk__in={row.key_id for row in rows}).values_list("id", "name")),
