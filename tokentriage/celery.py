@@ -3,11 +3,12 @@
 import logging.config
 import os
 import warnings
+from pathlib import Path
 from typing import Any
 
 from celery import Celery
 from celery.exceptions import SecurityWarning
-from celery.signals import setup_logging
+from celery.signals import celeryd_init, setup_logging
 from django.conf import settings
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "tokentriage.settings")
@@ -24,3 +25,10 @@ app.autodiscover_tasks()
 @setup_logging.connect
 def _log_as_the_rest_does(**_: Any) -> None:
     logging.config.dictConfig(settings.LOGGING)
+
+
+@celeryd_init.connect
+def _say_nothing_outside_the_log(**_: Any) -> None:
+    """Even with --quiet, the worker writes "Warm shutdown" straight to stdout. The log goes to stderr."""
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import psutil
 import pytest
+import redis
 
 from tests.support.environment import eventually, free_port
 from tests.support.product import CHAT, Product, question, status
@@ -48,7 +49,10 @@ def test_a_first_start_greets_once_and_a_stop_leaves_nothing(own_product):
     everything = psutil.Process(product.process.pid).children(recursive=True)
     assert product.children("celery", "worker")
     assert product.children("celery", "beat")
+    with redis.Redis.from_url(product.servers.redis_url) as client:
+        eventually(lambda: client.keys("*celery-seen"), seconds=60)
     assert product.stop(signal.SIGINT) == 0
+    assert product.log.endswith("Stopping.\n")
     assert not alive(everything)
 
     product.start()
