@@ -48,9 +48,10 @@ class LocalEmbedder:
         self._model = TextEmbedding(registered, str(cache_dir), threads=1, specific_model_path=str(folder))
 
     def embed(self, text: str) -> Embedding:
-        # The tokenizer truncates without a word. One text at a time, since int8 results depend on the batch.
-        if self._model.token_count(text) > self._window_tokens:
+        # The tokenizer truncates without a word, before it counts, so a text that fills the window may be longer.
+        if self._model.token_count(text) >= self._window_tokens:
             return Embedding(None)
+        # One text at a time, since int8 results depend on the batch.
         return Embedding(_unit(np.asarray(next(iter(self._model.embed([text]))))))
 
 
