@@ -162,3 +162,20 @@ def test_a_restore_is_all_or_nothing_and_undoes_no_purge(move, tmp_path):
     assert column("SELECT name FROM cache_app_proxykey") & {"first key", "later"} == {"first key"}
     assert not column("SELECT id FROM cache_app_storedentry")
     assert not left.exists()
+    web.run("restore", move.backup, "--replace")
+    assert not column("SELECT id FROM cache_app_storedentry")
+
+
+def test_a_restore_undoes_no_purge_that_began_before_its_backup_and_ended_after(own_product, tmp_path):
+    product, backup = own_product.start("--no-celery"), tmp_path / "backup.zip"
+    tenant = product.tenant()
+    tenant.send()
+    tenant.stats(requests=1)
+    product.run("backup", backup)
+    product.post("cache/purge", all=True)
+    with psycopg.connect(product.servers.database_url) as connection:
+        connection.execute("UPDATE cache_app_purge SET created_at = created_at - interval '1 hour'")
+    product.stop()
+    product.run("restore", backup, "--replace")
+    product.start("--no-celery")
+    assert status(tenant.send()) == "miss"

@@ -97,13 +97,13 @@ def restore(path: Path, *, replace: bool) -> int:
             last_purge = Purge.objects.aggregate(last=Max("created_at"))["last"]
             _load(archive, manifest)
             _adopt(manifest["secret_key"])
-            # A purge is final, and this backup may hold what a later one removed.
-            if last_purge and last_purge > datetime.fromisoformat(manifest["made_at"]):
+            # A purge is final. One that the backup lacks may have begun before it and ended after it.
+            if last_purge and not Purge.objects.filter(created_at=last_purge).exists():
                 StoredEntry.objects.all().delete()
                 IndexedQuestion.objects.all().delete()
                 erase_copies(EntryFilter())
                 Purge.objects.create()  # So that restoring it once more does the same.
-    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, DataError) as error:
+    except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError, EOFError, DataError) as error:
         raise SetUpError(f"{path} is not a whole TokenTriage backup ({error}). Nothing was changed.") from error
     _set_journal_aside()
     return Row.objects.count()
@@ -129,9 +129,8 @@ def _load(archive: zipfile.ZipFile, manifest: dict[str, Any]) -> None:
             f"DROP TABLE django_migrations, {_quoted([model._meta.db_table for model in _models()])} CASCADE"
         )
         executor = MigrationExecutor(connection)
-        executor.migrate(
-            applied, plan=[step for step in _whole_plan(executor) if (step[0].app_label, step[0].name) in applied]
-        )
+        whole = executor.migration_plan(executor.loader.graph.leaf_nodes())
+        executor.migrate(applied, plan=[step for step in whole if (step[0].app_label, step[0].name) in applied])
         for month in manifest["months"]:
             ensure_partition(datetime.fromisoformat(f"{month}T00:00Z"))
         for table, columns in manifest["tables"].items():
@@ -145,10 +144,6 @@ def _load(archive: zipfile.ZipFile, manifest: dict[str, Any]) -> None:
         for statement in connection.ops.sequence_reset_sql(no_style(), _models()):
             cursor.execute(statement)
         cursor.execute("ANALYZE")
-
-
-def _whole_plan(executor: MigrationExecutor) -> Any:
-    return executor.migration_plan(executor.loader.graph.leaf_nodes())
 
 
 def _adopt(earlier_secret: str) -> None:
