@@ -18,6 +18,7 @@ from cache_app.exact.tombstones import Tombstones
 from cache_app.ownership import Issued, save_issued
 from evidence_app import gaps, journal
 from evidence_app.calibration import pairs
+from evidence_app.erasure import without_erased_namespaces
 from evidence_app.journal import Record
 from evidence_app.ledger import save_outcomes
 from evidence_app.models import Gap
@@ -116,4 +117,4 @@ class Recorder:
         if matches := payloads[Record.NORMALIZED_MATCH]:
             pairs.log_normalized([_decode_match(payload) for payload in matches], self._tombstones)
         if outcomes := payloads[Record.OUTCOME]:
-            save_outcomes([_decode_outcome(payload) for payload in outcomes])
+            save_outcomes(without_erased_namespaces([_decode_outcome(payload) for payload in outcomes]))

@@ -10,7 +10,7 @@ from cache_app.models import Installation, IssuedId
 from evidence_app.calibration import pairs
 from evidence_app.ids import first_id_at
 from evidence_app.ledger import partition_name
-from evidence_app.models import Flag, Row
+from evidence_app.models import Erasure, Flag, Row
 from evidence_app.opportunities import samples
 from evidence_app.periods import Grain
 
@@ -20,6 +20,7 @@ def apply(*, row_days: float, text_days: float) -> None:
     samples.trim(text_days)
     horizon = Grain.DAY.floor(timezone.now() - timedelta(days=row_days))
     delete_in_chunks(IssuedId.objects.filter(issued_at__lt=horizon))
+    Erasure.objects.filter(made_at__lt=horizon).delete()
     oldest = Row.objects.filter(id__lt=first_id_at(horizon)).order_by("id").values_list("created_at", flat=True).first()
     if not oldest:
         return

@@ -1,4 +1,4 @@
-"""A purge as the API, the pages and the admin make it."""
+"""A purge or an erasure, as the API, the pages and the admin make it."""
 
 import time
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from cache_app.exact.record import EntryFilter, purge
 from cache_app.fingerprint import name_digest
 from cache_app.models import StoredEntry
 from evidence_app import journal
-from evidence_app.erasure import erase_copies
+from evidence_app.erasure import erase_copies, erase_namespace
 from tokentriage import audit
 from tokentriage.access import Access
 from tokentriage.proxy.live import POLL_SECONDS
@@ -47,6 +47,14 @@ def purge_as_asked(asked: dict[str, Any], access: Access) -> int:
         selected = replace(selected, fingerprint=bytes(stored.fingerprint))
     # Which namespace or end user it was stays out of the log, since a purge may be meant to remove just that.
     return purge_all(within(selected, access), access, by=sorted(asked))
+
+
+def erase_as_asked(asked: dict[str, Any], access: Access) -> dict[str, int]:
+    """A row never names its end user, so only a namespace has to be taken off rows."""
+    purged = purge_as_asked(asked, access)
+    filters = within(entry_filter(asked), access)
+    rows = sum(erase_namespace(selected.namespace, selected.project_id) for selected in filters if selected.namespace)
+    return {"purged": purged, "rows_changed": rows}
 
 
 def purge_all(filters: Iterable[EntryFilter], access: Access, by: list[str]) -> int:

@@ -1,5 +1,6 @@
 from evidence_app.models.accounts import Repricing, Statement
 from evidence_app.models.calibration import Flag, Label, Licence, Pair, Window
+from evidence_app.models.erasures import Erasure
 from evidence_app.models.ledger import BandEdge, CostState, Gap, Rollup, Row, StoredTariff
 from evidence_app.models.samples import Analysis, Sample
 
@@ -7,6 +8,7 @@ __all__ = [
     "Analysis",
     "BandEdge",
     "CostState",
+    "Erasure",
     "Flag",
     "Gap",
     "Label",

@@ -3,15 +3,15 @@
 import json
 import logging
 import sys
-from contextlib import closing
+import threading
 
 import psycopg
 import redis
 from prometheus_client.parser import text_string_to_metric_families
 
-from evidence_app.journal import Journal
 from tests.support.environment import eventually
 from tests.support.product import question, status
+from tests.support.provider import Script
 from tokentriage.logs import Lines
 
 
@@ -78,11 +78,17 @@ def test_metrics_need_a_token_and_count_every_workers_requests(product, tenant):
         assert [samples[f"tokentriage_{name}_usd", None] for name in ("spend", "savings")] == [0.00039, 0.00429]
 
 
-def test_an_erasure_does_not_claim_rows_that_are_still_in_the_journal(product):
-    with closing(Journal(product.data / "journal")) as unfinished:
-        unfinished.append(b"\0")
-        assert product.api("POST", "cache/erase", {"namespace": "late"}).status_code == 503
-    assert product.api("POST", "cache/erase", {"namespace": "late"}).status_code == 200
+def test_an_erasure_reaches_a_row_in_flight_and_no_later_or_foreign_one(product, tenant, provider):
+    stranger, named = product.tenant(), {"x-tt-namespace": "late"}
+    gate = threading.Event()
+    provider.answer = lambda call: Script(gate=gate)
+    in_flight = [sender.send(question(stream=True), headers=named, stream=True) for sender in (tenant, stranger)]
+    product.post("cache/erase", project=tenant.project, namespace="late")
+    gate.set()
+    for response in in_flight:
+        response.read()
+    responses = [*in_flight, tenant.send(headers=named)]
+    assert [product.row(response)["namespace"] for response in responses] == ["", "late", "late"]
 
 
 def test_erasing_a_namespace_or_an_end_user_leaves_no_trace_and_moves_no_figure(product, tenant):

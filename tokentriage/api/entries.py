@@ -12,11 +12,9 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from cache_app.models import StoredEntry
-from evidence_app.models import Row
 from tokentriage import purging
 from tokentriage.access import granted
 from tokentriage.api.configuration import KeyField, ProjectField
-from tokentriage.api.failures import Unavailable
 from tokentriage.api.formats import Strict
 
 
@@ -96,13 +94,4 @@ class EraseView(APIView):
 
     @extend_schema(request=ErasureRequest, responses=OpenApiTypes.OBJECT)
     def post(self, request: Request) -> Response:
-        asked, access = ErasureRequest.parse(request.data, request=request), granted(request)
-        purged, rows = purging.purge_as_asked(asked, access), 0
-        if "namespace" in asked:
-            if not purging.catch_up():
-                raise Unavailable(
-                    "Its entries are purged, but rows that may name it are not yet recorded. Send it again."
-                )
-            named = access.limit(Row.objects.filter(namespace=asked["namespace"]))
-            rows = (named.filter(project=asked["project"]) if "project" in asked else named).update(namespace="")
-        return Response({"purged": purged, "rows_changed": rows})
+        return Response(purging.erase_as_asked(ErasureRequest.parse(request.data, request=request), granted(request)))

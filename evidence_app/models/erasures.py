@@ -1,0 +1,16 @@
+"""The namespaces that have been taken off their rows."""
+
+from django.db import models
+from django.utils import timezone
+
+
+class Erasure(models.Model):
+    """Kept so that a row which is recorded afterwards, for a request that began before, loses its namespace too."""
+
+    project_id = models.BigIntegerField(null=True)
+    """Null for every project."""
+    namespace_digest = models.TextField()
+    made_at = models.DateTimeField(default=timezone.now, db_index=True)
+
+    def __str__(self) -> str:
+        return f"Erasure {self.pk}"
