@@ -12,13 +12,19 @@ from cache_app.normalizing import Normalizer, field_problem, tool_name
 from cache_app.providers.dialect import Dialect, Json
 from cache_app.providers.prompts import is_instruction, turns_of
 
-TIMESTAMP = r"\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?"
+_CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?"
+_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
+_WEEKDAY = r"(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*"
+_DAY = rf"(?:\d\d?[./-]\d\d?[./-]\d{{2,4}}|(?:\d\d? {_MONTH}|{_MONTH} +\d\d?(?:st|nd|rd|th)?)(?:,? \d{{4}})?)"
+# In the order that they are tried. Both Python and RE2 must read them.
 VOLATILE = {
-    "a timestamp": TIMESTAMP,
-    "a time of day": r"\b\d\d?:\d\d(?::\d\d(?:\.\d+)?)?\b",
-    "a Unix time": r"\b1\d{9}(?:\d{3})?(?:\.\d+)?\b",
+    "a timestamp": r"\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?",
+    "a date and time": rf"\b(?:(?:{_WEEKDAY},? )?{_DAY},? (?:at )?{_CLOCK}(?: ?[AP]M)?|\d{{8}}[T_-]\d{{6}})",
+    "a time of day": rf"\b{_CLOCK}(?: ?[AP]M)?\b",
+    "a Unix time": r"\b1\d{9}(?:\d{3}){0,3}(?:\.\d+)?\b",
     "a UUID": r"\b[0-9a-fA-F]{8}-(?:[0-9a-fA-F]{4}-){3}[0-9a-fA-F]{12}\b",
-    "a random id": r"\b[0-9a-f]{16,64}\b",
+    "a request id": r"(?i)\b(?:(?:request|trace|correlation)[ _-]?id\W{1,4}|req_)([\w-]{4,})",
+    "a random id": r"\b(?:[0-9a-f]{16,64}|[0-7][0-9A-HJKMNP-TV-Z]{25})\b",
 }
 _VOLATILE = {name: re.compile(pattern) for name, pattern in VOLATILE.items()}
 _TOKEN = re.compile(r"\w+|\W")
@@ -108,7 +114,7 @@ def _of_content(place: str, old: Any, new: Any, *, is_question: bool) -> Iterato
 
 def _of_text(place: str, old: str, new: str, is_question: bool) -> Iterator[Difference]:
     where = "a message" if is_question else "the system prompt"
-    start, end = _changed_lines(old, new)
+    start, end = _unchanged_ends(old, new)
     old, new = old[start : len(old) - end], new[start : len(new) - end]
     # In a question, an id or an hour is likely what is being asked about.
     for name, pattern in list(_VOLATILE.items())[: 1 if is_question else None]:
@@ -128,7 +134,7 @@ def _of_text(place: str, old: str, new: str, is_question: bool) -> Iterator[Diff
         yield Difference(Cause.OTHER, place, f"the text of {where}", old[start:][:_SHOWN], new[start:][:_SHOWN])
 
 
-def _changed_lines(old: str, new: str) -> tuple[int, int]:
+def _unchanged_ends(old: str, new: str) -> tuple[int, int]:
     """How much of the start and of the end is alike, less enough to see the change in its sentence."""
     start = _alike(old, new)
     return max(start - 100, 0), max(_alike(old[start:][::-1], new[start:][::-1]) - 100, 0)
