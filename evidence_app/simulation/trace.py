@@ -29,7 +29,9 @@ _LEAST_BYTES = 2500
 class Question(NamedTuple):
     text: str
     partition: bytes
+    """Across the keys of the project."""
     answer: str
+    """Empty if the reply would not be stored."""
 
 
 class Trace:
@@ -112,7 +114,7 @@ class Trace:
         if self.questions is None or self.counts["requests"] > self._most_questions:
             self.questions = None
         elif (asked := dialect.question(request)) and 0 < len(asked.text.strip()) <= MAX_QUESTION_CHARACTERS:
-            partition = fingerprint((context, event.caller, end_users_of(dialect, request)), dialect, asked.rest)
+            partition = fingerprint((context, end_users_of(dialect, request)), dialect, asked.rest)
             self.questions[id(event)] = Question(asked.text, partition, reply.text[:MAX_ANSWER_CHARACTERS])
 
 
