@@ -1,4 +1,7 @@
 import logging
+import time
+from datetime import UTC, datetime
+from typing import Any
 
 import httpx
 from celery import shared_task
@@ -7,6 +10,7 @@ from django.conf import settings
 from cache_app.bulk import Lock, alone
 from cache_app.keyspace import Keyspace, blocking_redis
 from cache_app.models import Rule
+from cache_app.pacing import paced
 from cache_app.providers.direct import DirectCallError
 from evidence_app import repricing, unpriced
 from evidence_app.calibration import judge, licensing
@@ -52,7 +56,11 @@ def recalibrate(rule_id: int, project_id: int | None = None, on_request: bool = 
 
 @shared_task
 def review_licences() -> None:
-    licensing.review_all()
+    # If Redis has lost this mark, it may have lost a label's task too, and so every label is looked at.
+    mark, began = Keyspace.load().prefix + b"licences-reviewed", time.time()
+    last: Any = blocking_redis().get(mark)
+    licensing.review_all(since=datetime.fromtimestamp(float(last or 0), UTC))
+    blocking_redis().set(mark, began)
 
 
 @shared_task
@@ -68,7 +76,8 @@ def judge_pairs() -> None:
 
 
 @shared_task
+@paced
 def find_opportunities() -> None:
     with alone(Lock.ANALYSIS) as is_ours:
         if is_ours:
-            analysis.analyse_all()
+            analysis.analyse_some()

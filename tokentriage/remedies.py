@@ -7,7 +7,7 @@ from django.shortcuts import get_object_or_404
 
 from cache_app.models import Rule
 from cache_app.policy import SemanticMode
-from evidence_app.opportunities import analysis
+from evidence_app.opportunities import listing
 from evidence_app.opportunities.differences import Cause
 from evidence_app.selection import Selection
 from tokentriage import rule_changes
@@ -16,13 +16,13 @@ from tokentriage.api.failures import Conflict
 
 
 def listed(selection: Selection, access: Access) -> dict[str, Any]:
-    return analysis.report(selection.project_ids, selection.rule_id, with_text=access.role in SEE_TEXT)
+    return listing.report(selection.project_ids, selection.rule_id, with_text=access.role in SEE_TEXT)
 
 
 def adopt(opportunity_id: str, access: Access, *, as_trial: bool) -> Rule:
     """Traffic under the default settings gets a rule of its own, for its project."""
-    for project_id, finding in analysis.findings_for(access.project_ids):
-        if analysis.identity(project_id, finding) == opportunity_id:
+    for project_id, finding in listing.findings_for(access.project_ids):
+        if listing.identity(project_id, finding) == opportunity_id:
             break
     else:
         raise Http404("This opportunity is no longer listed.")

@@ -1,3 +1,5 @@
+"""Periodic work that needs the environment or the pages' own tables."""
+
 from celery import shared_task
 from django.conf import settings
 from django.contrib.sessions.models import Session
@@ -6,6 +8,7 @@ from django.utils import timezone
 from cache_app.bulk import Lock, alone
 from cache_app.exact.record import shrink_to
 from cache_app.keyspace import Keyspace, blocking_redis
+from cache_app.pacing import paced
 from evidence_app import gaps, retention
 from tokentriage import alerts
 from tokentriage.dashboard.throttle import WINDOW
@@ -22,6 +25,7 @@ def watch() -> None:
 
 
 @shared_task
+@paced
 def apply_retention() -> None:
     environment = settings.ENVIRONMENT
     with alone(Lock.RETENTION) as is_ours:

@@ -3,6 +3,7 @@
 import random
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cached_property
 
 from django.db.models import QuerySet
 from django.utils import timezone
@@ -23,7 +24,7 @@ _ENOUGH = 10
 
 @dataclass(frozen=True)
 class Audits:
-    """Of the hits served under any licence from one window."""
+    """Of the hits served under any licence from one window, at one moment."""
 
     licence: Licence
 
@@ -32,7 +33,16 @@ class Audits:
         return Pair.objects.filter(rule_id=window.rule_id, project_id=window.project_id)
 
     def served(self) -> QuerySet[Pair]:
-        return self._pairs().filter(licence_id__in=self.licence.window.licences.values("id"))
+        """The newest first."""
+        served = self._pairs().filter(licence_id__isnull=False).order_by("-created_at")
+        return served.filter(licence_id__in=self._licence_ids)
+
+    @cached_property
+    def _licence_ids(self) -> list[int]:
+        return list(self.licence.window.licences.values_list("id", flat=True))
+
+    def first_hit_after(self, moment: datetime) -> datetime | None:
+        return self.served().filter(created_at__gt=moment).values_list("created_at", flat=True).last()
 
     def drawn(self) -> QuerySet[Pair]:
         return self._pairs().filter(drawn_at__isnull=False, audit_of=self.licence.window).order_by("drawn_at")
@@ -45,20 +55,22 @@ class Audits:
     def due(self) -> int:
         """How many more are wanted now. While drift is suspected, there is no limit."""
         day_ago = timezone.now() - timedelta(days=1)
-        wanted = min(_AT_ONCE + self.served().filter(created_at__gt=day_ago).count() // _ONE_IN, _MOST_A_DAY)
+        hits = self.served().filter(created_at__gt=day_ago).values("id")[: (_MOST_A_DAY - _AT_ONCE) * _ONE_IN].count()
+        wanted = _AT_ONCE + hits // _ONE_IN
         wanted -= self.drawn().filter(drawn_at__gt=day_ago).count()
         if self.drift()[0] > bounds.DRIFT_LIMIT / 4:
             wanted = max(wanted, 1)
-        return min(max(wanted, 0), len(self._undrawn()))
+        return min(wanted, len(self._undrawn)) if wanted > 0 else 0
 
     def draw(self) -> Pair | None:
         if not self.due():
             return None
-        pair = Pair.objects.get(pk=random.SystemRandom().choice(self._undrawn()))
+        pair = Pair.objects.get(pk=random.SystemRandom().choice(self._undrawn))
         pair.audit_of, pair.drawn_at = self.licence.window, timezone.now()
         pair.save(update_fields=["audit_of", "drawn_at"])
         return pair
 
+    @cached_property
     def _undrawn(self) -> list[int]:
         recent = self.served().filter(created_at__gte=self._last_round()).values_list("id", "drawn_at", "is_erased")
         return [pair_id for pair_id, drawn_at, is_erased in recent[:_RECENT_HITS] if not drawn_at and not is_erased]
@@ -72,10 +84,10 @@ class Audits:
         """When it was last audited enough, and when it lapses: 30 days after the first hit since."""
         licence = self.licence
         done = list(self.drawn().filter(mark__in=(RIGHT, WRONG)).reverse().values_list("drawn_at", flat=True)[:_ENOUGH])
-        is_up_to_date = done and not self._undrawn() and not self.drawn().filter(mark=UNLABELLED).exists()
+        is_up_to_date = done and not self._undrawn and not self.drawn().filter(mark=UNLABELLED).exists()
         latest = done[0] if is_up_to_date else done[-1] if len(done) == _ENOUGH else None
         audited_at = max(licence.audited_at, latest or licence.audited_at)
         if audited_at == licence.audited_at and licence.lapses_at:
             return audited_at, licence.lapses_at
-        first_hit = self.served().filter(created_at__gt=audited_at).values_list("created_at", flat=True).last()
+        first_hit = self.first_hit_after(audited_at)
         return audited_at, first_hit + LAPSE if first_hit else None

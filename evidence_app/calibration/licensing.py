@@ -3,9 +3,11 @@
 import logging
 import math
 from collections.abc import Iterator
+from datetime import datetime, timedelta
 
 import numpy as np
 from django.db import transaction
+from django.db.models import Q
 from django.utils import timezone
 
 from cache_app.bulk import Lock, hold
@@ -17,12 +19,14 @@ from evidence_app.calibration.audits import Audits
 from evidence_app.calibration.gates import fits, open_licences
 from evidence_app.calibration.ladder import Level, Scorer
 from evidence_app.calibration.windows import Reading, Subject, current_window
-from evidence_app.models import Licence, Pair, Window
+from evidence_app.models import Label, Licence, Pair, Window
 from evidence_app.outcome import Kind
 
 logger = logging.getLogger(__name__)
 
 Ending = Licence.Ending
+_SLACK = timedelta(minutes=1)
+"""A label is dated before it is committed, and perhaps by another machine's clock."""
 
 
 def subjects_in(rule: Rule, project_id: int) -> list[Subject]:
@@ -38,15 +42,20 @@ def subjects_of(rule: Rule) -> Iterator[Subject]:
         after = project_id
 
 
-def review_all() -> None:
+def review_all(since: datetime) -> None:
     """Ends what has lapsed or no longer fits its rule, and catches up on any label whose task was lost."""
-    rules = Rule.objects.in_bulk()
+    rules, since = Rule.objects.in_bulk(), since - _SLACK
+    labels = Label.objects.filter(Q(labelled_at__gt=since) | Q(undone_at__gt=since), by_model=False).order_by()
+    due = set(labels.values_list("pair__rule_id", "pair__project_id").distinct())
+    due.update(Window.objects.filter(opened_at__gt=since).values_list("rule_id", "project_id"))
     for licence in open_licences():
         if not fits(licence.window, rules.get(licence.window.rule_id)):
             _end(licence, Ending.TERMS)
-    for rule_id, project_id, kind in set(Window.objects.values_list("rule_id", "project_id", "kind")):
-        if rule_id in rules:
-            recalibrate(Subject(rules[rule_id], project_id, Kind(kind)))
+        elif licence.has_lapsed or (not licence.lapses_at and Audits(licence).first_hit_after(licence.audited_at)):
+            due.add((licence.window.rule_id, licence.window.project_id))
+    for rule_id, project_id in due:
+        for subject in subjects_in(rules[rule_id], project_id) if rule_id in rules else ():
+            recalibrate(subject)
 
 
 @transaction.atomic
@@ -73,7 +82,7 @@ def _reason_to_end(subject: Subject, licence: Licence) -> Ending | None:
     audits = Audits(licence)
     if audits.drift()[1]:
         return Ending.DRIFT
-    if licence.lapses_at and licence.lapses_at <= timezone.now():
+    if licence.has_lapsed:
         return Ending.LAPSED
     if (schedule := audits.schedule()) != (licence.audited_at, licence.lapses_at):
         licence.audited_at, licence.lapses_at = schedule
@@ -88,7 +97,8 @@ def _passed(reading: Reading, licence: Licence) -> Level | None:
 
 def _still_passes(licence: Licence) -> bool:
     if level := _passed(Reading(licence.window), licence):
-        Licence.objects.filter(pk=licence.pk).exclude(**_measurement(level)).update(**_measurement(level))
+        measured = _measurement(level)
+        Licence.objects.filter(pk=licence.pk).exclude(**measured).update(**measured)
     return level is not None
 
 

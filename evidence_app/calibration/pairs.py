@@ -6,13 +6,14 @@ from typing import Any
 from uuid import UUID
 
 import numpy as np
-from django.db.models import Count, QuerySet
+from django.db.models import QuerySet
 from django.utils import timezone
 from msgspec import Struct
 
 from cache_app.bulk import Lock, delete_in_chunks, hold
 from cache_app.exact.entry import Entry, unpack
 from cache_app.exact.tombstones import Tombstones
+from cache_app.pacing import GROWN_WITHIN
 from cache_app.semantic.index import storable
 from cache_app.semantic.matching import Neighbour
 from cache_app.semantic.scorer import Vectors
@@ -111,18 +112,15 @@ def erase(pairs: QuerySet[Pair]) -> None:
 
 
 def trim(text_days: float) -> None:
-    old = Pair.objects.filter(is_erased=False, created_at__lt=timezone.now() - timedelta(days=text_days))
-    delete_in_chunks(old.filter(drawn_at=None))
+    now, with_text = timezone.now(), Pair.objects.filter(is_erased=False).order_by()
+    old = with_text.filter(created_at__lt=now - timedelta(days=text_days))
+    delete_in_chunks(old.filter(drawn_at=None).only("id"))
     erase(old)
-    crowded = (
-        Pair.objects.order_by()
-        .values("rule_id", "project_id", "terms")
-        .annotate(pairs=Count("*"))
-        .filter(pairs__gt=MAX_PAIRS)
-    )
-    for subject in crowded.values("rule_id", "project_id", "terms"):
+    grown = with_text.filter(created_at__gt=now - GROWN_WITHIN).values("rule_id", "project_id", "terms")
+    for subject in grown.distinct():
         pairs = Pair.objects.filter(**subject)
-        spare = pairs.filter(drawn_at=None, id__lt=pairs.values_list("id", flat=True)[MAX_PAIRS - 1])
-        if window := Window.objects.filter(**subject).only("first_request", "last_request").first():
-            spare = spare.exclude(request_id__range=(window.first_request, window.last_request))
-        delete_in_chunks(spare)
+        if last_kept := pairs.values_list("id", flat=True)[MAX_PAIRS - 1 :].first():
+            spare = pairs.filter(drawn_at=None, id__lt=last_kept)
+            if window := Window.objects.filter(**subject).only("first_request", "last_request").first():
+                spare = spare.exclude(request_id__range=(window.first_request, window.last_request))
+            delete_in_chunks(spare.only("id"))

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from django.utils import timezone
-
 from cache_app.models import Project
 from evidence_app.calibration import bounds
 from evidence_app.calibration.audits import Audits
@@ -22,7 +20,7 @@ def cannot_measure(reason: str, next_step: str, **more: Any) -> dict[str, Any]:
 
 def semantic_verdict(subject: Subject, *, has_traffic: bool, with_labels: bool) -> dict[str, Any]:
     licence, reading = subject.licence(), subject.window()
-    has_lapsed = bool(licence and licence.lapses_at and licence.lapses_at <= timezone.now())
+    has_lapsed = bool(licence and licence.has_lapsed)
     if licence and fits(licence.window, subject.rule) and not has_lapsed:
         return _licensed(licence, reading, with_labels)
     policy: Any = subject.rule.calibration

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from cache_app.models import Rule
 from evidence_app.calibration import bounds, pairs
 from evidence_app.calibration.gates import fits, open_licences, rule_terms
-from evidence_app.calibration.ladder import Scorer, Standing, design
+from evidence_app.calibration.ladder import Level, Scorer, Standing, design
 from evidence_app.calibration.marks import UNLABELLED
 from evidence_app.models import Licence, Pair, Window
 from evidence_app.outcome import Kind
@@ -111,6 +111,8 @@ def current_window(subject: Subject, *, on_request: bool = False) -> Reading | N
 
 def _is_outgrown(subject: Subject, reading: Reading, on_request: bool) -> bool:
     window, level = reading.window, reading.standing.in_progress
+    if level and _has_lost_pairs(reading, level):
+        return True
     is_stale = window.opened_at < timezone.now() - _STALE
     if reading.has_spent_risk and level and level.has_enough_pairs and not is_stale:
         return False
@@ -118,6 +120,13 @@ def _is_outgrown(subject: Subject, reading: Reading, on_request: bool) -> bool:
     if on_request or not reading.has_spent_risk or (is_stale and not subject.licence()):
         return newer.exists()
     return newer[: _GROWTH * window.size].count() >= (_GROWTH - 1) * window.size and window.size < pairs.MAX_PAIRS / 2
+
+
+def _has_lost_pairs(reading: Reading, level: Level) -> bool:
+    """A pair whose text is gone cannot be labelled, and so counts as wrong. With too many, the level cannot pass."""
+    wanted = reading.pair_ids[level.open_positions].tolist()
+    lost = len(wanted) - Pair.objects.filter(pk__in=wanted, is_erased=False).count()
+    return lost == len(wanted) or lost > len(level.members) * (1 - level.target)
 
 
 def _open(subject: Subject) -> Reading | None:

@@ -67,6 +67,10 @@ class Licence(models.Model):
     def __str__(self) -> str:
         return f"Licence {self.pk}"
 
+    @property
+    def has_lapsed(self) -> bool:
+        return self.lapses_at is not None and self.lapses_at <= timezone.now()
+
 
 class Pair(Purgeable):
     """A request and its best candidate, served or not. It has its own copy of the texts, and so outlives the entry."""
@@ -101,6 +105,9 @@ class Pair(Purgeable):
         indexes = [
             models.Index(fields=["rule_id", "project", "id"], name="pair_by_rule"),
             models.Index(fields=["rule_id", "project"], condition=Q(drawn_at__isnull=False), name="pair_drawn"),
+            models.Index(
+                fields=["rule_id", "project", "created_at"], condition=Q(licence_id__isnull=False), name="pair_licensed"
+            ),
             models.Index(fields=["created_at"], condition=Q(is_erased=False), name="pair_with_text"),
         ]
 

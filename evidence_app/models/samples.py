@@ -30,7 +30,6 @@ class Analysis(models.Model):
     state = models.TextField()
     """Of the samples, rules and prices that it was made from."""
     made_at = models.DateTimeField()
-    next_at = models.DateTimeField()
     findings = models.BinaryField()
 
     def __str__(self) -> str:

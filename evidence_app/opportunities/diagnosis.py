@@ -4,12 +4,11 @@ from typing import Any
 
 from cache_app.policy import Scope
 from evidence_app.models import Row, Sample
-from evidence_app.opportunities.analysis import policy_finder
 from evidence_app.opportunities.differences import Cause, Difference
 from evidence_app.opportunities.events import Event, is_live
 from evidence_app.opportunities.near_misses import between
 from evidence_app.opportunities.opportunity import span_words
-from evidence_app.opportunities.samples import event_of
+from evidence_app.opportunities.samples import event_of, policy_of, rules_now
 from evidence_app.outcome import Kind, Status
 
 _NEIGHBOURS = 40
@@ -22,7 +21,7 @@ def diagnose(row: Row, *, with_text: bool) -> dict[str, Any] | None:
     sample = Sample.objects.filter(pk=row.pk).first()
     if not sample or not (event := event_of(sample)).text:
         return _answer("This request is not in the sample, or its text is no longer kept.")
-    policy = policy_finder(sample.project_id)(sample)
+    policy = policy_of(sample, rules_now())
     earlier = Sample.objects.filter(project_id=sample.project_id, namespace=sample.namespace, id__lt=sample.pk)
     own = earlier.filter(key_id=sample.key_id) if policy.scope is Scope.KEY else earlier
     near = [*earlier.filter(draw=sample.draw).order_by("-id")[:_NEIGHBOURS], *own.order_by("-id")[:_NEIGHBOURS]]

@@ -13,6 +13,7 @@ from evidence_app.opportunities.differences import Cause
 from evidence_app.opportunities.events import Event, Worth
 
 _EXAMPLES = 3
+_MATCHES = {"exact": "Identical requests", "semantic": "Similar questions", "normalized": "Near-identical requests"}
 
 
 class Point(Struct):
@@ -20,6 +21,7 @@ class Point(Struct):
     hits: int
     """Beyond those at the rule's own TTL, in an opportunity's curve."""
     usd: Decimal
+    unpriced: int = 0
 
 
 class Opportunity(Struct, kw_only=True):
@@ -41,8 +43,13 @@ class Opportunity(Struct, kw_only=True):
 
     def projection(self, snapshot: str, sample: str) -> Projection:
         basis = f"could save: a projection, not a saving; {self.method}, over {sample}, priced @ {snapshot}"
-        usd = None if self.unpriced >= self.requests else self.usd
-        return Projection(usd=usd, basis=basis, requests=self.requests, unpriced_requests=self.unpriced)
+        return projection_of(self.usd, self.requests, self.unpriced, basis)
+
+
+def projection_of(usd: Decimal, requests: int, unpriced: int, basis: str) -> Projection:
+    """If none of the requests has a price, the amount is unknown, not zero."""
+    known = None if 0 < requests <= unpriced else usd
+    return Projection(usd=known, basis=basis, requests=requests, unpriced_requests=unpriced)
 
 
 def ranked(found: Iterable[Opportunity]) -> list[Opportunity]:
@@ -59,14 +66,11 @@ def span_words(seconds: float) -> str:
 
 def shadow_opportunity(tier: str, worth: Worth) -> Opportunity:
     """What a tier in shadow has matched is measured, not sampled."""
-    noun = {"exact": "Identical requests", "semantic": "Similar questions", "normalized": "Near-identical requests"}[
-        tier
-    ]
     return opportunity_of(
         worth,
         (),
         cause=Cause.SHADOW,
-        title=f"{noun} match in shadow and are still paid for",
+        title=f"{_MATCHES[tier]} match in shadow and are still paid for",
         remedy="Serve them." if tier == "exact" else "Serve them once labels have earned a licence.",
         method="the would-hits of this tier",
         settings={tier: ExactMode.SERVE.value if tier == "exact" else "licensed"},

@@ -1,9 +1,9 @@
-"""An opportunity as JSON, for the API and for `simulate`."""
+"""An opportunity as the page, the API and `simulate` show it."""
 
 from typing import Any
 
-from evidence_app.figures import Projection
-from evidence_app.opportunities.opportunity import Opportunity
+from evidence_app.figures import Figure
+from evidence_app.opportunities.opportunity import Opportunity, projection_of
 
 NEVER_ADDED = "Each is a projection. They overlap, so they must not be added up."
 NOTHING_TO_GAIN = (
@@ -11,13 +11,13 @@ NOTHING_TO_GAIN = (
 )
 
 
-def opportunity_json(one: Opportunity, snapshot: str, sample: str) -> dict[str, Any]:
+def described(one: Opportunity, snapshot: str, sample: str) -> dict[str, Any]:
     projection = one.projection(snapshot, sample)
     curve = [
         {
             "ttl_seconds": point.ttl_seconds,
             "further_hits": point.hits,
-            "could_save": Projection(usd=point.usd, basis=projection.basis, requests=point.hits).as_json(),
+            "could_save": projection_of(point.usd, point.hits, point.unpriced, projection.basis),
         }
         for point in one.curve
     ]
@@ -25,8 +25,17 @@ def opportunity_json(one: Opportunity, snapshot: str, sample: str) -> dict[str, 
         "cause": one.cause,
         "title": one.title,
         "remedy": one.remedy,
-        "could_save": projection.as_json(),
+        "could_save": projection,
         "evidence": {"requests_seen": one.seen, "examples": one.examples, "ttl_curve": curve},
         "settings": one.settings,
         "trial": one.trial,
     }
+
+
+def as_json(value: Any) -> Any:
+    """With each figure in it, at any depth, in the form that may leave."""
+    if isinstance(value, Figure):
+        return value.as_json()
+    if isinstance(value, dict):
+        return {name: as_json(inner) for name, inner in value.items()}
+    return [as_json(inner) for inner in value] if isinstance(value, list) else value

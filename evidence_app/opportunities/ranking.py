@@ -54,7 +54,8 @@ class Search:
         gains = {ttl: worth.beyond(self.worth) for ttl, worth in self.sweep.items() if ttl >= own}
         best = max(gains.values(), key=lambda gain: (gain.usd, gain.requests))
         # Answers go stale, so the shortest TTL that gets most of the gain is the one to suggest.
-        ttl = next(ttl for ttl, gain in gains.items() if gain.usd * 10 >= best.usd * 9 and gain.seen >= best.seen * 0.8)
+        fewest = min(best.seen * 0.8, best.seen)  # A longer TTL can trade several cheap hits for a dear one.
+        ttl = next(ttl for ttl, gain in gains.items() if gain.usd * 10 >= best.usd * 9 and gain.seen >= fewest)
         yield opportunity_of(
             gains[ttl],
             newly_matched(replay(self._repeated, ttl, self._key), self.matches),
@@ -64,7 +65,9 @@ class Search:
             method="further exact hits under that TTL",
             settings={"ttl_seconds": ttl, "trial_ttl_seconds": None},
             trial={"trial_ttl_seconds": ttl},
-            curve=[Point(ttl, round(gain.requests), gain.usd) for ttl, gain in gains.items()],
+            curve=[
+                Point(ttl, round(gain.requests), gain.usd, max(round(gain.unpriced), 0)) for ttl, gain in gains.items()
+            ],
         )
 
     def _project_scope(self) -> Iterator[Opportunity]:

@@ -6,14 +6,18 @@ from uuid import UUID
 
 import msgspec
 from django.db import connection, transaction
-from django.db.models import QuerySet, Sum
+from django.db.models import Exists, OuterRef, QuerySet, Sum
 from django.utils import timezone
 from msgspec import Struct
 
 from cache_app.bulk import Lock, delete_in_chunks, hold, stage
+from cache_app.directory import Directory
 from cache_app.exact.entry import Entry
 from cache_app.exact.tombstones import Tombstones
-from evidence_app.ids import time_of
+from cache_app.models import Project, Rule
+from cache_app.pacing import GROWN_WITHIN
+from cache_app.policy import Policy
+from evidence_app.ids import first_id_at, time_of
 from evidence_app.models import Analysis, Sample
 from evidence_app.opportunities.events import Event
 
@@ -60,6 +64,15 @@ def event_of(sample: Sample) -> Event:
     return event
 
 
+def rules_now() -> Directory:
+    return Directory(callers={}, policies=[rule.policy() for rule in Rule.objects.all()], targets={})
+
+
+def policy_of(sample: Sample, rules: Directory) -> Policy:
+    """A sample falls under the rule that would match it now."""
+    return rules.policy_for(sample.project_id, sample.key_id, sample.model, tuple(sample.tags))
+
+
 def erase(samples: QuerySet[Sample]) -> None:
     """A suggested pattern quotes a few words of a prompt, so the analysis goes too."""
     Analysis.objects.filter(project_id__in=samples.values("project_id")).delete()
@@ -67,12 +80,14 @@ def erase(samples: QuerySet[Sample]) -> None:
 
 
 def trim(text_days: float) -> None:
-    horizon = timezone.now() - timedelta(days=min(text_days, KEPT_DAYS))
-    delete_in_chunks(Sample.objects.filter(created_at__lt=horizon))
-    Analysis.objects.exclude(project_id__in=Sample.objects.values("project_id")).delete()
-    crowded = Sample.objects.values("project_id").annotate(size=Sum("size_bytes")).filter(size__gt=MAX_BYTES)
-    for project_id in crowded.values_list("project_id", flat=True):
-        _thin(Sample.objects.filter(project_id=project_id))
+    now = timezone.now()
+    delete_in_chunks(Sample.objects.filter(id__lt=first_id_at(now - timedelta(days=min(text_days, KEPT_DAYS)))))
+    own = Sample.objects.filter(project_id=OuterRef("pk"))
+    Analysis.objects.filter(~Exists(own)).delete()
+    for project in Project.objects.filter(Exists(own.filter(id__gt=first_id_at(now - GROWN_WITHIN)))):
+        samples = Sample.objects.filter(project=project)
+        if samples.aggregate(size=Sum("size_bytes", default=0))["size"] > MAX_BYTES:
+            _thin(samples)
 
 
 @transaction.atomic

@@ -1,10 +1,9 @@
 """A simulation's results for people to read: as text, and as one HTML file with charts."""
 
-from collections.abc import Iterator
-from decimal import Decimal
 from html import escape
 from typing import Any, NamedTuple
 
+from evidence_app.figures import Figure
 from evidence_app.opportunities.opportunity import span_words
 from pricing_app.money import display
 
@@ -25,82 +24,81 @@ class Section(NamedTuple):
     bar_unit: str = ""
 
 
-def _usd(figure: dict[str, Any]) -> Decimal | None:
-    return None if figure["usd"] is None else Decimal(bytes(figure["usd"]).decode())
+def _dollars(figure: Figure) -> str:
+    lacks_prices = any(count for name, count in vars(figure).items() if name.startswith("unpriced"))
+    return "unpriced" if figure.usd is None or (lacks_prices and not figure.usd) else display(figure.usd)
 
 
-def _dollars(figure: dict[str, Any]) -> str:
-    usd = _usd(figure)
-    lacks_prices = any(count for name, count in figure.items() if name.startswith("unpriced"))
-    return "unpriced" if usd is None or (lacks_prices and not usd) else display(usd)
+def sections(result: dict[str, Any]) -> list[Section]:
+    return [_the_log(result), _by_layer(result), _by_ttl(result), _opportunities(result)]
 
 
-def sections(result: dict[str, Any]) -> Iterator[Section]:
-    total, shadow, spend, discount = (
-        result[name] for name in ("requests", "shadow_savings", "spend", "provider_discount")
-    )
-    settings = result["settings"]
-    counts = [result["counts"]["bypass"], spend["unpriced_rows"], spend["rows_without_usage"], result["bad_line_count"]]
-    yield Section(
+def _the_log(result: dict[str, Any]) -> Section:
+    spend = result["spend"]
+    counts = [result["counts"]["bypass"], spend.unpriced_rows, spend.rows_without_usage, result["bad_line_count"]]
+    return Section(
         "The log",
         ("Requests", "Spend", "Not cacheable", "Unpriced", "Without usage", "Bad lines"),
-        [(f"{total:,}", _dollars(spend), *(f"{count:,}" for count in counts))],
-        [f"Spend: {spend['basis']}, less unpriced calls and those without usage.", *result["notes"]],
+        [(f"{result['requests']:,}", _dollars(spend), *(f"{count:,}" for count in counts))],
+        [f"Spend: {spend.basis}, less unpriced calls and those without usage.", *result["notes"]],
     )
-    layers = {"Exact": shadow["exact"]} | ({"Semantic": shadow["semantic"]} if result["semantic_measured"] else {})
-    cached = discount["cache_read_tokens"] / (spend["input_tokens"] or 1)
-    yield Section(
+
+
+def _by_layer(result: dict[str, Any]) -> Section:
+    shadow, discount, settings = result["shadow_savings"], result["provider_discount"], result["settings"]
+    layers = {"Exact": shadow.exact} | ({"Semantic": shadow.semantic} if result["semantic_measured"] else {})
+    rows = [
+        (
+            name,
+            f"{part.would_hits / result['requests']:.1%}",
+            f"{part.would_hits:,}",
+            f"{part.unpriced_would_hits:,}",
+            f"{_dollars(part)} if served",
+        )
+        for name, part in layers.items()
+    ]
+    cached = discount.cache_read_tokens / (result["spend"].input_tokens or 1)
+    return Section(
         f"By layer, with a TTL of {span_words(settings['ttl_seconds'])} and {settings['scope']} scope",
         ("Layer", "Hit rate", "Hits", "Unpriced", "Dollars"),
+        [*rows, ("Provider's cache", f"{cached:.1%} of input", "", "", f"{_dollars(discount)} discount")],
         [
-            *(
-                (
-                    name,
-                    f"{part['would_hits'] / total:.1%}",
-                    f"{part['would_hits']:,}",
-                    f"{part['unpriced_would_hits']:,}",
-                    f"{_dollars(part)} if served",
-                )
-                for name, part in layers.items()
-            ),
-            ("Provider's cache", f"{cached:.1%} of input", "", "", f"{_dollars(discount)} discount"),
-        ],
-        [
-            f"If served: {shadow['basis']}. Semantic matches have no labels, so some may be wrong.",
-            f"Discount: {discount['basis']}. The two are never added.",
+            f"If served: {shadow.basis}. Semantic matches have no labels, so some may be wrong.",
+            f"Discount: {discount.basis}. The two are never added.",
         ],
     )
-    sweep = {span_words(point["ttl_seconds"]): point for point in result["ttl_sweep"]}
-    yield Section(
+
+
+def _by_ttl(result: dict[str, Any]) -> Section:
+    total = result["requests"]
+    sweep = [(span_words(point["ttl_seconds"]), point["could_save"]) for point in result["ttl_sweep"]]
+    return Section(
         "Exact hits by TTL",
         ("TTL", "Hit rate", "Hits", "Could save"),
-        [
-            (ttl, f"{one['hits'] / total:.1%}", f"{one['hits']:,}", _dollars(one["could_save"]))
-            for ttl, one in sweep.items()
-        ],
-        [f"Basis: {result['ttl_sweep'][0]['could_save']['basis']}."],
-        {ttl: 100 * one["hits"] / total for ttl, one in sweep.items()},
+        [(ttl, f"{figure.requests / total:.1%}", f"{figure.requests:,}", _dollars(figure)) for ttl, figure in sweep],
+        [f"Basis: {sweep[0][1].basis}."],
+        {ttl: 100 * figure.requests / total for ttl, figure in sweep},
         "Hit rate, %",
     )
+
+
+def _opportunities(result: dict[str, Any]) -> Section:
     found = dict(enumerate(result["opportunities"][:_SHOWN], 1))
-    yield Section(
+    return Section(
         "Opportunities",
         ("", "Could save", "Requests", "Cause and remedy", "Lines"),
         [
             (
                 str(rank),
                 _dollars(one["could_save"]),
-                f"{one['could_save']['requests']:,}",
+                f"{one['could_save'].requests:,}",
                 f"{one['title']}. {one['remedy']}",
                 ", ".join(map(str, one["evidence"]["examples"])),
             )
             for rank, one in found.items()
         ],
-        [result["summary"], *(f"{rank}: {one['could_save']['basis']}." for rank, one in found.items())],
-        {
-            f"{rank}. {one['cause'].replace('_', ' ')}": float(_usd(one["could_save"]) or 0)
-            for rank, one in found.items()
-        },
+        [result["summary"], *(f"{rank}: {one['could_save'].basis}." for rank, one in found.items())],
+        {f"{rank}. {one['cause'].replace('_', ' ')}": float(one["could_save"].usd or 0) for rank, one in found.items()},
         "Could save, $",
     )
 

@@ -6,7 +6,8 @@ from cache_app.policy import Policy
 from cache_app.semantic.embedders import Embedder
 from evidence_app import figures
 from evidence_app.opportunities.events import Appraiser, Worth
-from evidence_app.opportunities.presentation import NEVER_ADDED, NOTHING_TO_GAIN, opportunity_json
+from evidence_app.opportunities.opportunity import projection_of
+from evidence_app.opportunities.presentation import NEVER_ADDED, NOTHING_TO_GAIN, described
 from evidence_app.opportunities.ranking import Search
 from evidence_app.simulation.similar import semantic_matches
 from evidence_app.simulation.trace import Trace
@@ -49,16 +50,16 @@ def results(trace: Trace, policy: Policy, embedder: Embedder | None) -> dict[str
         **exclusions,
     )
     sample = "the log" if trace.sample_rate == 1 else f"the log, with the text of {len(with_text):,} requests sampled"
-    found = [opportunity_json(one, snapshot, sample) for one in search.opportunities()]
+    found = [described(one, snapshot, sample) for one in search.opportunities()]
     swept = f"could save: a projection, not a saving; exact hits under that TTL, priced @ {snapshot}"
     return {
         "requests": counts["requests"],
         "settings": {"ttl_seconds": policy.ttl_seconds, "scope": policy.scope, "threshold": policy.threshold},
         "counts": {"hit": 0, "would_hit": would_hits, "miss": len(events) - would_hits, "bypass": counts["bypass"]},
         "semantic_measured": bool(embedder),
-        "spend": spend.as_json(),
-        "shadow_savings": shadow.as_json(),
-        "provider_discount": discount.as_json(),
+        "spend": spend,
+        "shadow_savings": shadow,
+        "provider_discount": discount,
         "ttl_sweep": [
             {"ttl_seconds": ttl, "hits": worth.seen, "could_save": _projection(worth, swept)}
             for ttl, worth in search.sweep.items()
@@ -73,6 +74,5 @@ def _part(worth: Worth, basis: str) -> figures.ShadowPart:
     return figures.ShadowPart(usd=worth.usd, basis=basis, would_hits=worth.seen, unpriced_would_hits=unpriced)
 
 
-def _projection(worth: Worth, basis: str) -> dict[str, Any]:
-    unpriced = round(worth.unpriced)
-    return figures.Projection(usd=worth.usd, basis=basis, requests=worth.seen, unpriced_requests=unpriced).as_json()
+def _projection(worth: Worth, basis: str) -> figures.Projection:
+    return projection_of(worth.usd, worth.seen, round(worth.unpriced), basis)

@@ -281,3 +281,59 @@ def test_it_agrees_with_the_proxy_in_shadow(simulate, tenant, provider):
     assert stats["counts"]["would_hit"] > 30
     assert (result["counts"], result["shadow_savings"]) == (stats["counts"], stats["shadow_savings"])
     assert result["spend"]["usd"] == stats["spend"]["usd"]
+
+
+_ASKED = ("How do I reset my password?", "How can I reset my password?")
+
+
+def semantic_hits(simulate, log, *options):
+    return simulate(log, "--semantic", *options)["shadow_savings"]["semantic"]["would_hits"]
+
+
+def test_similar_questions_cross_keys_only_under_project_scope(simulate):
+    log = [line(START + n, question(text), f"key-{n}") for n, text in enumerate(_ASKED)]
+    assert [semantic_hits(simulate, log, "--scope", scope) for scope in ("key", "project")] == [0, 1]
+
+
+def test_a_reply_that_would_not_be_stored_or_has_expired_answers_no_similar_question(simulate):
+    first, second = (line(START + 5 * n, question(text)) for n, text in enumerate(_ASKED))
+    cut_off = first | {"response": replies.chat("Open the", finish_reason="length")}
+    assert semantic_hits(simulate, [cut_off, second]) == 0
+    others = [line(START - 9 + n, question(f"Where is parcel {n}?")) for n in range(14)]
+    assert [semantic_hits(simulate, [first, *others, second], "--ttl", ttl) for ttl in (5, 6)] == [0, 1]
+
+
+def test_hits_that_have_no_price_are_not_worth_zero(simulate):
+    result = simulate([line(START + 5000 * n, question(model="no-such-model")) for n in range(6)])
+    for curve in (result["ttl_sweep"], by_cause(result)["ttl"]["evidence"]["ttl_curve"]):
+        assert (curve[0]["could_save"]["usd"], curve[-1]["could_save"]["usd"]) == (0, None)
+
+
+def test_a_longer_ttl_may_trade_cheap_hits_for_a_dear_one(simulate):
+    month, cut_off = START + 30 * 86400, {"response": replies.chat(finish_reason="length")}
+    log = [line(START, question(), tokens=(90_000, 1)), line(month - 100, question(), tokens=(1, 1))]
+    log += [line(month + at, question()) | cut_off for at in (100, 200, 300)]
+    assert simulate(log)["counts"]["would_hit"] == 3
+
+
+@pytest.mark.parametrize(
+    "system",
+    [
+        "Request ID: {number}kQ7. Be brief.",
+        "This call is req_{number}AbCdEfGh. Be brief.",
+        "This call is 01ARZ3NDEKTSV4RRFFQ69G5F{number}. Be brief.",
+        "The time is now {at:%a, %d %b %Y %H:%M:%S} GMT.",
+        "The time is now {at:%A, %B %d, %Y at %I:%M %p}.",
+        "The time is now {at:%a %b %d %H:%M:%S %Y}.",
+        "The time is now {at:%d/%m/%Y %H:%M}.",
+        "The time is now {at:%Y%m%dT%H%M%S}Z.",
+        "The time is now {at:%I:%M %p}.",
+        "The time is now 18000000{number}123456.",
+    ],
+)
+def test_ids_and_times_in_other_spellings_are_volatile_not_personal(simulate, system):
+    times = [datetime(2027, 1, 31, 23, 45, tzinfo=UTC) + timedelta(minutes=10 * n) for n in range(4)]
+    prompts = {at.timestamp(): system.format(number=10 + n, at=at) for n, at in enumerate(times)}
+    log = [line(at, traces.instructed(prompt, topic)) for at, prompt in prompts.items() for topic in "uvw"]
+    [one] = simulate(log)["opportunities"]
+    assert (one["cause"], one["could_save"]["requests"]) == ("volatile_text", 9)

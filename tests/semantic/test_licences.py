@@ -12,7 +12,7 @@ from django.utils import timezone
 from cache_app.exact.record import EntryFilter, purge
 from cache_app.models import Upstream
 from evidence_app import tasks
-from evidence_app.calibration import pairs
+from evidence_app.calibration import licensing, pairs
 from evidence_app.erasure import erase_copies
 from evidence_app.models import Label, Licence, Pair
 from tests.support import replies
@@ -188,6 +188,41 @@ def test_purge_and_age_remove_a_pairs_text_and_leave_the_licence_derivable(api, 
     licensed.recalibrate()
     assert not Pair.objects.exclude(question="").exists()
     assert licensed.evidence(api) == before
+
+
+def test_labelling_goes_on_after_a_purge_takes_the_text_of_a_window(api):
+    subject = Calibrated()
+    subject.traffic(np.linspace(0.9, 0.99, 120), tags=("gone",))
+    subject.label(api, most=10)
+    purge(EntryFilter(tag="gone"), erase_copies)
+    subject.traffic(np.linspace(0.9, 0.99, 200))
+    subject.label(api)
+    assert subject.gate
+
+
+def test_the_periodic_review_catches_up_on_labels_and_first_hits_and_otherwise_reads_no_window(api, monkeypatch):
+    subject = Calibrated()
+    subject.traffic(np.linspace(0.9, 0.99, 120))
+    monkeypatch.setattr(subject, "recalibrate", lambda: None)
+    subject.label(api)
+    tasks.review_licences()
+    assert subject.gate
+    later = timezone.now() + timedelta(hours=1)
+    subject.traffic([0.95], served=True)
+    licensing.review_all(later)
+    assert subject.gate.lapses_at
+    monkeypatch.delattr(licensing, "recalibrate")
+    licensing.review_all(later)
+
+
+def test_a_rule_keeps_its_newest_pairs_and_those_of_its_window(api, monkeypatch):
+    subject = Calibrated()
+    subject.traffic([0.91, 0.92])
+    tasks.recalibrate(subject.rule.pk, on_request=True)
+    subject.traffic([0.93, 0.94, 0.95, 0.96])
+    monkeypatch.setattr(pairs, "MAX_PAIRS", 2)
+    pairs.trim(text_days=30)
+    assert list(Pair.objects.values_list("similarity", flat=True)) == [0.96, 0.95, 0.92, 0.91]
 
 
 def test_a_judges_labels_are_model_labelled_cost_metacost_and_never_license(api, provider, settings, monkeypatch):

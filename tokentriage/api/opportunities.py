@@ -11,6 +11,7 @@ from rest_framework.views import APIView
 
 from evidence_app.models import Row
 from evidence_app.opportunities.diagnosis import diagnose
+from evidence_app.opportunities.presentation import as_json
 from tokentriage import remedies
 from tokentriage.access import SEE_DOLLARS, SEE_TEXT, granted
 from tokentriage.api.configuration import RuleSerializer
@@ -31,7 +32,7 @@ class Opportunities(APIView):
     @extend_schema(parameters=[OwnerFilters], responses=OpenApiTypes.OBJECT)
     def get(self, request: Request) -> Response:
         access = granted(request)
-        return Response(remedies.listed(OwnerFilters.read(request.query_params, access).selection, access))
+        return Response(as_json(remedies.listed(OwnerFilters.read(request.query_params, access).selection, access)))
 
 
 class Adopt(APIView):

@@ -3,6 +3,7 @@
 import gc
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,14 @@ from rich.table import Table
 from cache_app.policy import Policy
 from cache_app.semantic.catalogue import LOCAL_MODELS
 from cache_app.semantic.embedders import Embedder, LocalEmbedder
+from evidence_app.opportunities import presentation
 from evidence_app.simulation import report
 from evidence_app.simulation.logs import Call, LogReader
 from evidence_app.simulation.results import results
 from evidence_app.simulation.trace import Trace
 from pricing_app.bundled import bundled_with
 from pricing_app.importers import PriceFileError
+from pricing_app.money import write_json
 from tokentriage.runtime.environment import Environment
 
 SEMANTIC_LINES = 2000
@@ -66,8 +69,10 @@ def run(
     console = Console(stderr=True, markup=False, highlight=False, emoji=False)
     trace = Trace(price_list, {True: sys.maxsize, None: SEMANTIC_LINES, False: 0}[semantic])
     reader = LogReader(bad_lines := _BadLines(console))
-    gc.disable()  # Millions of small objects are made, and none is in a cycle.
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+    with (
+        _without_collecting_garbage(),
+        Progress(console=console, transient=True, disable=not console.is_terminal) as progress,
+    ):
         for count, call in enumerate(_calls(logs, reader, progress), 1):
             try:
                 trace.add(call)
@@ -84,7 +89,7 @@ def run(
         result = results(trace, policy, _embedder(trace, semantic, notes))
     result |= {"bad_line_count": bad_lines.count, "bad_lines": bad_lines.listed, "notes": notes}
     if as_json:
-        click.echo(msgspec.json.format(msgspec.json.encode(result)))
+        click.echo(msgspec.json.format(write_json(presentation.as_json(result))))
     else:
         _print(report.sections(result))
     if html:
@@ -93,6 +98,16 @@ def run(
         except OSError as error:
             raise click.FileError(str(html), error.strerror) from error
         console.print(f"The report is in {html}.")
+
+
+@contextmanager
+def _without_collecting_garbage() -> Iterator[None]:
+    """Millions of small objects are made, and none is in a cycle."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _calls(logs: tuple[Path, ...], reader: LogReader, progress: Progress) -> Iterator[Call]:

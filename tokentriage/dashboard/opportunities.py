@@ -1,7 +1,6 @@
 """Why requests miss, ranked by what each remedy could save."""
 
 import json
-from decimal import Decimal
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
@@ -24,10 +23,7 @@ def index(request: HttpRequest, access: Access) -> HttpResponse:
     report = remedies.listed(OwnerFilters.read(given, access).selection, access)
     rules, found = Rule.objects.in_bulk(), report["results"][:_SHOWN]
     for one in found:
-        curve = one["evidence"]["ttl_curve"]
-        for figure in (one["could_save"], *(point["could_save"] for point in curve)):
-            figure["usd"] = figure["usd"] and Decimal(bytes(figure["usd"]).decode())
-        for point in curve:
+        for point in one["evidence"]["ttl_curve"]:
             point["ttl"] = span_words(point["ttl_seconds"])
         changes = {name: value for name, value in (one["settings"] or one["trial"]).items() if value}
         one |= {"rule": rules.get(one["rule"]), "changes": json.dumps(changes, ensure_ascii=False) if changes else ""}

@@ -10,7 +10,7 @@ from cache_app.models import Project, ProxyKey, Rule, Upstream
 from evidence_app import repricing
 from evidence_app.calibration import licensing, review
 from evidence_app.calibration.windows import Subject
-from evidence_app.models import Analysis, Repricing
+from evidence_app.models import Repricing
 from evidence_app.opportunities import analysis
 from pricing_app import snapshots
 from pricing_app.imports import import_file
@@ -63,8 +63,8 @@ def set_budgets() -> None:
 
 def find_opportunities() -> None:
     """Now, since the background search may be resting after a look at half of the traffic."""
-    Analysis.objects.all().delete()
-    analysis.analyse_all()
+    for project_id, state in analysis.outdated():
+        analysis.analyse(project_id, state)
 
 
 def change_prices(at: float) -> None:
