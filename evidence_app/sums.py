@@ -25,9 +25,9 @@ Group: Any = namedtuple("Group", ("part", "owner", *FACETS, *MEASURES))  # type:
 
 _FEW_HOURS = 100
 # The planner expects far more groups than there are, and would sort for them. Its bitmap scans measured twice as slow.
-_PLANNING = "; ".join(
-    f"SET LOCAL {setting}"
-    for setting in ("jit = off", "work_mem = '64MB'", "enable_sort = off", "enable_bitmapscan = off")
+PLANNING = (
+    "SET LOCAL jit = off; SET LOCAL work_mem = '64MB'; SET LOCAL enable_sort = off; "
+    "SET LOCAL enable_incremental_sort = off; SET LOCAL enable_bitmapscan = off"
 )
 
 
@@ -130,7 +130,7 @@ def _read(
         if found
     ]
     with transaction.atomic(), connection.cursor() as cursor:
-        cursor.execute(_PLANNING)
+        cursor.execute(PLANNING)
         cursor.execute(
             f"SELECT part, {', '.join(columns)}, {', '.join(summed(name, f'sign * {name}') for name in measures)} "
             f"FROM ({' UNION ALL '.join(sources)}) found JOIN ({_values(uses)}) uses(piece, part, sign) USING (piece) "

@@ -37,8 +37,7 @@ def close(selection: Selection, *, zone: tzinfo, filters: dict[str, Any], closed
     with transaction.atomic(), connection.cursor() as cursor:
         if is_outermost:  # Figures and lines must come from one moment, while rows go on arriving.
             cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-        # The planner expects a group for every few rows, and so would not sum them in parallel.
-        cursor.execute("SET LOCAL jit = off; SET LOCAL work_mem = '64MB'; SET LOCAL parallel_tuple_cost = 0")
+        cursor.execute(sums.PLANNING)
         cursor.execute("SELECT nextval(pg_get_serial_sequence(%s, 'id'))", [Statement._meta.db_table])
         scope = {"start": selection.start, "end": selection.end, "filters": filters}
         statement = Statement(
