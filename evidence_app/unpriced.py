@@ -11,7 +11,7 @@ from cache_app.bulk import Lock, hold, stage
 from evidence_app import rollups, sums, tariffs
 from evidence_app.ledger import cost_of
 from evidence_app.models import CostState, Row
-from evidence_app.models.ledger import UNPRICED_EMBED
+from evidence_app.models.ledger import TOKEN_COLUMNS, UNPRICED_EMBED
 from evidence_app.outcome import Status, claim_of
 from evidence_app.selection import Selection
 from evidence_app.totals import Accountant
@@ -31,24 +31,25 @@ def unpriced_models(selection: Selection) -> list[dict[str, Any]]:
     counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     reasons: dict[tuple[str, str], set[str]] = defaultdict(set)
 
-    def note(tariff: Tariff, counted_as: str, group: Any) -> None:
+    def note(tariff: Tariff, counted_as: str, group: Any, prompt_tokens: int) -> None:
         name = tariff.provider, tariff.model
         counts[name][counted_as] += group.requests
-        cost = price(Usage(tariff, Tokens()), accountant.prices, prompt_tokens=max(group.source_band, 0) + 1)
+        cost = price(Usage(tariff, Tokens()), accountant.prices, prompt_tokens=prompt_tokens)
         if isinstance(cost, Unpriced):
             reasons[name].add(cost.reason)
         elif counted_as == "rows":
             counts[name]["priceable_rows"] += group.requests
 
     for group in groups:
-        for tariff_id in filter(None, (group.unpriced_tariff_id, group.unpriced_embed_tariff_id)):
-            note(accountant.tariffs[tariff_id], "rows", group)
+        if tariff_id := group.unpriced_tariff_id:
+            # Calls that are too long for their model's rates are too long on average as well.
+            length = Tokens(*(getattr(group, column) for column in TOKEN_COLUMNS)).prompt // group.requests
+            note(accountant.tariffs[tariff_id], "rows", group, length)
+        if tariff_id := group.unpriced_embed_tariff_id:
+            note(accountant.tariffs[tariff_id], "rows", group, 1)
         if claim_of(group) and group.source_tariff_id and isinstance(accountant.price_source(group), Unpriced):
-            note(
-                accountant.tariffs[group.source_tariff_id],
-                "hits" if group.status == Status.HIT else "would_hits",
-                group,
-            )
+            counted_as = "hits" if group.status == Status.HIT else "would_hits"
+            note(accountant.tariffs[group.source_tariff_id], counted_as, group, group.source_band + 1)
     return [
         {
             "provider": name[0],

@@ -52,7 +52,7 @@ def read_litellm(content: str | bytes) -> list[Card]:
             continue
         try:
             card = _card(name, _resolved(name, entries))
-        except (ValueError, TypeError, KeyError, AttributeError, OSError) as error:
+        except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, OSError) as error:
             raise PriceFileError(f"Entry '{name}' is malformed: {error}") from error
         # `<provider>/<model>` wins over a bare `<model>`.
         if card and (card.key not in cards or name != card.model):

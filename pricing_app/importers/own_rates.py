@@ -141,11 +141,11 @@ def _card(provider: str, model: str, tiers: dict[str, tuple[int, dict[str, Decim
     if STANDARD not in tiers:
         number = min(number for number, _ in tiers.values())
         raise PriceFileError(f"Row {number}: {model} has a tier's rates and needs a row for its standard ones too.")
-    fees = {}
+    fees: dict[str, Decimal] = {}
     bands: Tiers = {}
-    for tier, (_, rates) in tiers.items():
-        if PER_REQUEST_FEE in rates:
-            fees[PER_REQUEST_FEE] = rates.pop(PER_REQUEST_FEE)
+    for tier, (number, rates) in tiers.items():
+        if (fee := rates.pop(PER_REQUEST_FEE, None)) is not None and fees.setdefault(PER_REQUEST_FEE, fee) != fee:
+            raise PriceFileError(f"Row {number}: {model} has another per_call above. It is the same for every tier.")
         if "cache_write" in rates:
             rates.setdefault("cache_write_long", rates["cache_write"])
         if rates:

@@ -51,6 +51,7 @@ def test_it_gives_the_clean_files_cards(content):
         (f"{HEADER}\na,m,1,2\nA,M,1,3", "Row 3: M is also in row 2"),
         (f"{HEADER},cached_price\na,m,1,2,1", "'cached_price' is not known"),
         (f"{HEADER},tier\na,m,1,2,scale", "needs a row for its standard ones"),
+        (f"{HEADER},tier,per_call\na,m,1,2,,0.01\na,m,2,4,priority,0.02", "Row 3: m has another per_call"),
         ("provider,model,input_per_mtok\na,m,1", "lacks the column output_per_mtok"),
         (HEADER, "no rates"),
         ("", "neither a LiteLLM price list nor a CSV"),

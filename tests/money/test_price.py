@@ -110,6 +110,12 @@ def test_only_cache_and_audio_rates_fall_back():
     assert price(used, price_list(card(input="1000000", output="7"))).usd == 1111
 
 
+def test_reasoning_and_audio_output_are_billed_as_output_unless_they_have_rates():
+    used = usage("m", reasoning=1, audio_output=10)
+    assert price(used, price_list(card(input="7", output="1000000"))).usd == 11
+    assert price(used, price_list(card(input="7", output="7", reasoning="2000000", audio_output="3000000"))).usd == 32
+
+
 def test_the_replys_model_is_priced_and_own_rates_come_first():
     used = Usage(Tariff("azure-eu", "openai", "dated", "alias"), Tokens(10**6))
     listed = [card("dated", input="1", output="0"), card("alias", input="2", output="0")]

@@ -180,3 +180,19 @@ def test_the_list_importer_raises_nothing_but_its_own_error(one, other):
             assert read_litellm(replies.dumps({"m": entry | {field: one}, "n": other}))
         except PriceFileError as error:
             assert str(error)
+
+
+def test_a_call_too_long_for_its_models_rates_is_not_offered_for_pricing(api):
+    upload(api, listed(m=(1, 2, {"input_cost_per_token_above_200k_tokens": 3e-6})))
+    record(outcome(new_key(), used=usage("m", input=200_001)))
+    [model] = api.get(f"{API}/prices/unpriced").json()["results"]
+    assert (model["priceable_rows"], model["reasons"]) == (0, ["no rate for openai/m above 200,000 tokens"])
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"tiered_pricing": [{"range": []}]}, {"scheduled_pricing": [{"effective_at": "0001-01-01T00:00:00+05:00"}]}],
+)
+def test_an_entry_with_an_impossible_range_or_date_is_named(api, fields):
+    response = upload(api, listed(m=(1, 2, fields)))
+    assert (response.status_code, "Entry 'm' is malformed" in response.text) == (400, True)
