@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import reduce
+from itertools import chain, islice
 from operator import add
 from typing import Any
 
-from django.db.models import Count, F, Sum
+from django.db.models import Count, F, Q, Sum
 
 from cache_app.models import Project, ProxyKey
 from evidence_app import sums, tariffs
-from evidence_app.exports.spreadsheet import as_text, as_usd, csv_lines
+from evidence_app.exports.spreadsheet import as_text, csv_lines
 from evidence_app.figures import Spend
 from evidence_app.models import CostState
 from evidence_app.models.ledger import TOKEN_COLUMNS
@@ -21,6 +22,7 @@ from evidence_app.periods import Grain, steps
 from evidence_app.selection import Selection
 from evidence_app.totals import totals_for
 from pricing_app import snapshots
+from pricing_app.money import digits
 from pricing_app.usage import Tariff
 
 COLUMNS = (
@@ -32,32 +34,37 @@ COLUMNS = (
     *("SubAccountName", "Tags", "x_Model", "x_Requests", "x_CostBasis", "x_PriceSnapshot"),
     *("x_ExportUnpricedRequests", "x_ExportRequestsWithoutUsage"),
 )
+_GROUPED = ("project_id", "key_id", "tariff_id", "tags", "snapshot_id")
+_LINES_AT_ONCE = 2000
 
 
 def as_focus(selection: Selection) -> Iterator[bytes]:
     """A cost cannot be null in FOCUS, so unpriced calls have no line. Every line counts them instead."""
-    yield csv_lines([COLUMNS])
-    spend, span = totals_for(selection).spend, sums.span()
-    if not span:
-        return
-    for start, end in steps(
-        max(selection.start, Grain.DAY.floor(span[0])), min(selection.end, Grain.DAY.ceiling(span[1])), Grain.DAY, UTC
-    ):
-        rows = replace(selection, start=start, end=end).rows().filter(cost_state=CostState.PRICED)
-        found: list[Any] = list(
-            rows.exclude(status=Status.JUDGING)
-            .order_by()
-            .values("project_id", "key_id", "tariff_id", "tags", "snapshot_id")
-            .annotate(usd=Sum("cost_usd"), requests=Count("*"), quantity=Sum(reduce(add, map(F, TOKEN_COLUMNS))))
-        )
-        terms, names, slugs = tariffs.load(group["tariff_id"] for group in found), snapshots.names(), Project.slugs()
-        keys = dict(ProxyKey.objects.filter(pk__in={group["key_id"] for group in found}).values_list("id", "name"))
-        day = _day(start, end, spend)
-        lines = (
-            day | _line(group, terms[group["tariff_id"]], names[group["snapshot_id"]], slugs[group["project_id"]], keys)
-            for group in found
-        )
-        yield csv_lines([line.get(column, "") for column in COLUMNS] for line in lines)
+    spend = totals_for(selection).spend  # Before the first byte, while a refusal can still be one.
+    span = sums.days_with(selection, Q(cost_state=CostState.PRICED))
+    days = steps(max(selection.start, span[0]), min(selection.end, span[1]), Grain.DAY, UTC) if span else ()
+    parts = (_lines(replace(selection, start=start, end=end), spend) for start, end in days)
+    return chain([csv_lines([COLUMNS])], chain.from_iterable(parts))
+
+
+def _lines(day: Selection, spend: Spend) -> Iterator[bytes]:
+    found: list[Any] = list(
+        day.rows()
+        .filter(cost_state=CostState.PRICED)
+        .exclude(status=Status.JUDGING)
+        .order_by()
+        .values(*_GROUPED)
+        .annotate(usd=Sum("cost_usd"), requests=Count("*"), quantity=Sum(reduce(add, map(F, TOKEN_COLUMNS))))
+        .values_list(*_GROUPED, "usd", "requests", "quantity", named=True)
+    )
+    terms, names, slugs = tariffs.load(group.tariff_id for group in found), snapshots.names(), Project.slugs()
+    keys = dict(ProxyKey.objects.filter(pk__in={group.key_id for group in found}).values_list("id", "name"))
+    shared = dict.fromkeys(COLUMNS, "") | _day(day.start, day.end, spend)
+    lines = (
+        _line(group, terms[group.tariff_id], names[group.snapshot_id], slugs[group.project_id], keys) for group in found
+    )
+    for _ in range(0, len(found), _LINES_AT_ONCE):
+        yield csv_lines((shared | line).values() for line in islice(lines, _LINES_AT_ONCE))
 
 
 def _time(moment: datetime) -> str:
@@ -83,22 +90,22 @@ def _day(start: datetime, end: datetime, spend: Spend) -> dict[str, Any]:
     }
 
 
-def _line(group: dict[str, Any], tariff: Tariff, snapshot: str, project: str, keys: dict[int, str]) -> dict[str, Any]:
+def _line(group: Any, tariff: Tariff, snapshot: str, project: str, keys: dict[int, str]) -> dict[str, Any]:
     provider, model = as_text(tariff.provider), as_text(tariff.model)
     return {
         # One amount in all four: a gap between them would read as a saving.
-        **dict.fromkeys(("BilledCost", "EffectiveCost", "ContractedCost", "ListCost"), as_usd(group["usd"])),
+        **dict.fromkeys(("BilledCost", "EffectiveCost", "ContractedCost", "ListCost"), digits(group.usd)),
         **dict.fromkeys(("ProviderName", "PublisherName", "InvoiceIssuerName"), provider),
         **dict.fromkeys(("BillingAccountId", "BillingAccountName"), as_text(tariff.upstream)),
         **dict.fromkeys(("SubAccountId", "SubAccountName"), as_text(project)),
-        **dict.fromkeys(("ConsumedQuantity", "PricingQuantity"), group["quantity"]),
-        "ResourceId": f"key-{group['key_id']}",
-        "ResourceName": as_text(keys[group["key_id"]]),
+        **dict.fromkeys(("ConsumedQuantity", "PricingQuantity"), group.quantity),
+        "ResourceId": f"key-{group.key_id}",
+        "ResourceName": as_text(keys[group.key_id]),
         "ServiceName": f"{provider} API",
         "ChargeDescription": f"{model}, {as_text(tariff.tier)} tier",
-        "Tags": as_text(json.dumps(dict.fromkeys(group["tags"], True))) if group["tags"] else "",
+        "Tags": as_text(json.dumps(dict.fromkeys(group.tags, True))) if group.tags else "",
         "x_Model": model,
-        "x_Requests": group["requests"],
+        "x_Requests": group.requests,
         "x_CostBasis": f"reported usage of forwarded calls priced @ {snapshot}; computed, not invoiced",
         "x_PriceSnapshot": snapshot,
     }

@@ -3,12 +3,9 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
-from decimal import Decimal
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
-
-from pricing_app.money import digits
 
 # Where a spreadsheet would see a formula begin, also if it splits the line on semicolons or tabs.
 _FORMULA_START = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@])")
@@ -26,11 +23,7 @@ def as_cell(text: str) -> str:
     return text if _is_plain(text) else csv_lines([[as_text(text)]]).decode().removesuffix("\r\n")
 
 
-def as_usd(amount: Decimal | None) -> str:
-    return "" if amount is None else digits(amount)
-
-
-def csv_lines(rows: Iterable[Sequence[Any]]) -> bytes:
+def csv_lines(rows: Iterable[Iterable[Any]]) -> bytes:
     output = io.StringIO()
     csv.writer(output).writerows(rows)
     return output.getvalue().encode()
