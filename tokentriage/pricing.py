@@ -35,6 +35,12 @@ def activate(snapshot: Snapshot, by: str, *, wait: bool = False) -> Repricing | 
     return requested
 
 
+def activation_notice(snapshot: Snapshot) -> str:
+    is_current = snapshot.pk == snapshots.current().snapshot_id
+    when = "now follow" if is_current else "are being repriced, and will then follow"
+    return f"Savings {when} {snapshot}. Spend and closed statements do not move."
+
+
 def backfill(model: str | None, by: str) -> None:
     queue(tasks.backfill, model)
     audit.record(by, "priced", f"unpriced rows of {model or 'all models'}")

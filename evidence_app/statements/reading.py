@@ -26,13 +26,16 @@ def exclusions_of(figure: Mapping[str, Any]) -> Iterator[str]:
             yield f"{count:,} {(_COUNTED | _EXCLUDED)[name][count != 1]}."
 
 
+def coverage(filters: Mapping[str, str]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in filters.items() if name != "tz") or "All projects"
+
+
 def facts_of(statement: Any) -> Iterator[tuple[str, str]]:
     period, figures = statement["period"], statement["figures"]
     yield "Period", f"From {_time(period['from'])} until {_time(period['until'])} (dates in {period['time_zone']})"
     if statement["closed_before_period_ended"]:
         yield "Incomplete", "It was closed before its period ended, and holds only the requests up to then."
-    filters = ", ".join(f"{name} {value}" for name, value in statement["filters"].items() if name != "tz")
-    yield "Covers", filters or "All projects"
+    yield "Covers", coverage(statement["filters"])
     counts = ", ".join(f"{count:,} {status.replace('_', '-')}" for status, count in figures["counts"].items())
     yield "Requests", f"{figures['requests']:,}: {counts}"
     yield "Savings priced at", statement["snapshot"]

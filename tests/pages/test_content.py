@@ -9,10 +9,11 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
+from cache_app.models import Rule
 from evidence_app.models import Gap
 from pricing_app.money import display
 from tests.support.ledger import mixed_traffic, new_key, outcome, record
-from tests.support.people import browser_as
+from tests.support.people import API, api_as, browser_as
 
 pytestmark = pytest.mark.django_db
 
@@ -66,3 +67,29 @@ def test_more_projects_and_rows_take_no_more_queries(path):
         return len(queries)
 
     assert queries_with("a") == queries_with("b", "c")
+
+
+def test_a_request_names_its_rule_until_that_is_deleted():
+    rule = Rule.objects.create(name="Support answers")
+    [row] = record(outcome(new_key(), rule_id=rule.pk))
+    finance, path = browser_as("finance"), f"/tt/requests/{UUID(bytes=row.id)}"
+    assert "Support answers" in finance.get(path).text
+    rule.delete()
+    assert "since deleted" in finance.get(path).text
+
+
+@pytest.mark.parametrize("path", ["", "series", "ranking/key", "requests"])
+@pytest.mark.parametrize("period", ["from=2026-01-01&to=5000-01-01", "from=4000-01-01", "to=1980-01-01"])
+def test_a_far_off_period_is_shown(path, period):
+    record(outcome(new_key()))
+    assert browser_as("finance").get(f"/tt/{path}?{period}").status_code == 200
+
+
+def test_a_statement_of_one_tag_is_not_listed_as_covering_everything():
+    record(outcome(new_key(), tags=("nightly",)))
+    api_as().post(f"{API}/statements", {"month": f"{timezone.now():%Y-%m}", "tag": "nightly"})
+    assert "tag nightly" in browser_as("finance").get("/tt/statements").text
+
+
+def test_the_rules_page_shows_the_filters_that_its_figures_obey():
+    assert "Remove the filter tag nightly" in browser_as().get("/tt/rules?tag=nightly").text

@@ -1,18 +1,20 @@
 """What the admin's pages share: roles in place of Django's permissions, and credentials that are shown once."""
 
+import re
 from typing import Any
 
 from django.contrib import admin
-from django.core.paginator import Paginator
+from django.contrib.admin.views.main import PAGE_VAR
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
-from django.utils.functional import cached_property
 
 from cache_app.models import Credential, Project, ProxyKey
 from tokentriage import audit
 from tokentriage.access import ADMINS, access_of, granted
 from tokentriage.models import Role
+
+_PAGES_AHEAD = 9
 
 
 class RoleAdmin(admin.ModelAdmin):
@@ -46,6 +48,12 @@ class RoleAdmin(admin.ModelAdmin):
         rows = super().get_queryset(request)
         return granted(request).limit(rows, self.project_field) if self.project_field else rows
 
+    def lookup_allowed(self, lookup: str, value: str, request: Any = None) -> bool:
+        """Django would take any column from the address: one that is hidden, or one that means reading every row."""
+        offered = {spec[0] if isinstance(spec, tuple) else spec for spec in self.list_filter}
+        is_offered = lookup.partition("__")[0] in offered and "\0" not in value
+        return is_offered and super().lookup_allowed(lookup, value, request)
+
     def save_model(self, request: Any, obj: Any, form: Any, change: bool) -> None:
         before = audit.state_of(self.model.objects.filter(pk=obj.pk).first())
         self.store(request, obj)
@@ -71,23 +79,30 @@ class ProjectFilter(admin.RelatedFieldListFilter):
         return list(granted(request).projects().values_list("id", "slug"))
 
 
-class _CappedPaginator(Paginator):
-    """Counting millions of rows would take seconds. Filters reach what lies past the cap."""
-
-    @cached_property
-    def count(self) -> int:
-        rows: Any = self.object_list
-        return int(rows.values("pk")[:10_000].count())
-
-
 class RecordAdmin(RoleAdmin):
     """For what the product writes and people only read."""
 
     writers: frozenset[Role] = frozenset()
-    paginator = _CappedPaginator
     show_full_result_count = False
     show_facets = admin.ShowFacets.NEVER
     sortable_by = ()
+
+    def reach(self, request: HttpRequest) -> int:
+        """How far a list is counted. Counting millions of rows would take seconds."""
+        page = request.GET.get(PAGE_VAR, "")
+        return (_PAGES_AHEAD + (int(page) if re.fullmatch(r"[0-9]{1,4}", page) else 1)) * self.list_per_page
+
+    def get_paginator(self, request: HttpRequest, queryset: Any, *args: Any, **kwargs: Any) -> Any:
+        paginator: Any = super().get_paginator(request, queryset, *args, **kwargs)
+        paginator.count = queryset.values("pk")[: self.reach(request)].count()
+        return paginator
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        response = super().changelist_view(request, extra_context)
+        context = getattr(response, "context_data", {})
+        if "cl" in context and context["cl"].result_count == self.reach(request):
+            context["subtitle"] = f"The newest {self.reach(request):,} are counted. There may be more."
+        return response
 
 
 class CredentialAdmin(RoleAdmin):

@@ -4,6 +4,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
+from django.contrib.admin.widgets import ForeignKeyRawIdWidget
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
@@ -85,6 +86,16 @@ class UpstreamAdmin(RoleAdmin):
         return upstream.has_api_key
 
 
+class KeyWidget(ForeignKeyRawIdWidget):
+    """Django's would name whichever key has the id that was typed, even another project's."""
+
+    keys: QuerySet[ProxyKey]
+
+    def label_and_url_for_value(self, value: Any) -> tuple[str, str]:
+        label, url = super().label_and_url_for_value(value)
+        return (label, url) if label and self.keys.filter(pk=value).exists() else ("", "")
+
+
 @admin.register(Rule)
 class RuleAdmin(RoleAdmin):
     readers = EVERYONE
@@ -101,7 +112,6 @@ class RuleAdmin(RoleAdmin):
         "ttl_seconds",
     ]
     list_filter = [("project", ProjectFilter), "exact", "semantic"]
-    raw_id_fields = ["key"]
     fieldsets = [
         (None, {"fields": ["name", "priority"]}),
         ("Matches", {"fields": ["project", "key", "model", "tag"], "description": "A blank field matches anything."}),
@@ -121,4 +131,7 @@ class RuleAdmin(RoleAdmin):
     def formfield_for_foreignkey(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         if db_field.name == "project":
             kwargs["required"] = not granted(request).is_unlimited
+        else:  # There may be too many keys for a menu.
+            kwargs["widget"] = KeyWidget(db_field.remote_field, self.admin_site)
+            kwargs["widget"].keys = granted(request).keys()
         return super().formfield_for_foreignkey(db_field, request, **kwargs)

@@ -12,8 +12,10 @@ from django.utils.html import format_html
 from cache_app.exact.record import EntryFilter, PurgeIncompleteError
 from cache_app.models import StoredEntry
 from evidence_app.figures import Figure
+from evidence_app.listing import Listing
 from evidence_app.models import Row
 from evidence_app.receipts import receipts_for
+from evidence_app.selection import Selection
 from pricing_app.money import digits
 from tokentriage import purging
 from tokentriage.access import SEE_DOLLARS, granted
@@ -75,10 +77,15 @@ class RowAdmin(RecordAdmin):
         return super().get_queryset(request).prefetch_related("project", "key")
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
-        try:
-            return (queryset.filter(id=UUID(search_term.strip())) if search_term else queryset), False
-        except ValueError:
-            return queryset.none(), False
+        if search_term:
+            return queryset.filter(id=_as_id(search_term)), False
+        if len(statuses := request.GET.getlist("status__exact")) == 1:
+            projects = granted(request).project_ids
+            if asked := request.GET.getlist("project__id__exact"):
+                projects = tuple(granted(request).projects().filter(id__in=asked).values_list("id", flat=True))
+            listing = Listing(Selection(project_ids=projects), status=statuses[0])
+            return queryset.filter(id__in=listing.newest(self.reach(request))), False
+        return queryset, False
 
     def usage(self, row: Row) -> str:
         counts = f"{row.tokens.prompt:,} in, {row.tokens.completion:,} out"
@@ -92,6 +99,13 @@ class RowAdmin(RecordAdmin):
 
     def would_have_saved(self, row: Row) -> str:
         return _with_basis(receipts_for([row])[0].would_have_saved)
+
+
+def _as_id(text: str) -> UUID | None:
+    try:
+        return UUID(text.strip())
+    except ValueError:
+        return None
 
 
 def _with_basis(figure: Figure | None) -> str:

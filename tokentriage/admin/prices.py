@@ -47,7 +47,7 @@ class SnapshotAdmin(RoleAdmin):
             self.message_user(request, "Select one snapshot.", messages.ERROR)
             return
         pricing.activate(selected[0], granted(request).name)
-        self.message_user(request, f"Savings now follow {selected[0]}. Spend is unchanged.")
+        self.message_user(request, pricing.activation_notice(selected[0]))
 
     @admin.action(description="Compare the two selected snapshots", permissions=["view"])
     def compare(self, request: HttpRequest, selected: QuerySet[Snapshot]) -> HttpResponse | None:

@@ -92,10 +92,7 @@ def activate(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
 
 def _activated(request: HttpRequest, access: Access, snapshot: Snapshot) -> HttpResponse:
     pricing.activate(snapshot, access.name)
-    when = (
-        "now follow" if snapshot.pk == snapshots.current().snapshot_id else "are being repriced, and will then follow"
-    )
-    messages.success(request, f"Savings {when} {snapshot}. Spend and closed statements do not move.")
+    messages.success(request, pricing.activation_notice(snapshot))
     return redirect("snapshot", snapshot.pk)
 
 

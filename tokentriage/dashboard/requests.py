@@ -9,7 +9,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 from rest_framework import serializers
 
-from cache_app.models import Project, ProxyKey, StoredEntry
+from cache_app.models import Project, ProxyKey, Rule, StoredEntry
 from evidence_app.models import Row
 from evidence_app.opportunities.diagnosis import diagnose
 from evidence_app.outcome import REQUEST_STATUSES
@@ -34,10 +34,8 @@ def log(request: HttpRequest, access: Access) -> HttpResponse:
     view = Viewpoint(request, access)
     ids = view.filters.listing().newest(PAGE_SIZE + 1, page_start(request))
     rows, older = older_than(request, Row.objects.filter(id__in=ids))
-    slugs, keys = (
-        Project.slugs(),
-        dict(ProxyKey.objects.filter(pk__in={row.key_id for row in rows}).values_list("id", "name")),
-    )
+    slugs = Project.slugs()
+    keys = dict(ProxyKey.objects.filter(pk__in={row.key_id for row in rows}).values_list("id", "name"))
     lines = [
         {"receipt": receipt, "row": row, "why": why(row), "project": slugs[row.project_id], "key": keys[row.key_id]}
         for row, receipt in zip(rows, receipts_for(rows), strict=True)
@@ -62,6 +60,7 @@ def detail(request: HttpRequest, access: Access, pk: UUID) -> HttpResponse:
     [receipt] = receipts_for([row])
     context = {
         "row": row,
+        "rule": Rule.objects.filter(pk=row.rule_id or 0).first(),
         "receipt": receipt,
         "why": why(row),
         "diagnosis": diagnose(row, with_text=access.role in SEE_TEXT),

@@ -22,7 +22,7 @@ def index(request: HttpRequest, access: Access) -> HttpResponse:
         statement = closing.close_statement(given | (dates if month == "custom" else {"month": month}), access)
         return redirect("statement", statement.pk)
     view = Viewpoint(request, access)
-    statements = Statement.objects.select_related("snapshot", "project").defer("document", "snapshot__cards")
+    statements = Statement.objects.select_related("snapshot").defer("document", "snapshot__cards")
     context = {
         "view": view,
         "months": [(name, title) for name, title in view.ranges if name[:4].isdigit()],

@@ -18,6 +18,8 @@ from tokentriage.filters import RowFilters
 
 _DAYS = {"today": ("Today", 1), "7d": ("Last 7 days", 7), "30d": ("Last 30 days", 30), "90d": ("Last 90 days", 90)}
 _MONTHS_OFFERED = 13
+_LONGEST = timedelta(days=1000 * 365)
+"""Of a previous period, which must start after the year 1."""
 _SHARED = ("range", "from", "to", "tz", "project", "key", "model", "rule", "tag")
 _OF_ROWS = ("status", "kind", "cost_state", "counts_in")
 
@@ -110,7 +112,7 @@ class Viewpoint:
         if self.selection.start == BEGINNING or self.selection.end == END or start > timezone.now():
             return None
         is_month = start == Grain.MONTH.floor(start) and end == Grain.MONTH.after(start)
-        earlier = Grain.MONTH.floor(start - timedelta(days=1)) if is_month else start - (end - start)
+        earlier = Grain.MONTH.floor(start - timedelta(days=1)) if is_month else start - min(end - start, _LONGEST)
         until: datetime = start if end <= timezone.now() else min(earlier + (timezone.now() - start), start)
         return replace(self.selection, start=max(earlier.astimezone(UTC), BEGINNING), end=until.astimezone(UTC))
 

@@ -75,6 +75,9 @@ def exclusions(figure: Any) -> list[str]:
     return list(reading.exclusions_of(figure if isinstance(figure, dict) else figure.as_json()))
 
 
+register.filter(reading.coverage)
+
+
 @register.simple_tag
 def zone_options(chosen: tzinfo) -> str:
     return _zone_options(str(chosen))
