@@ -12,7 +12,7 @@ from django.utils import timezone
 from cache_app.models import Rule
 from evidence_app.models import Gap
 from pricing_app.money import display
-from tests.support.ledger import mixed_traffic, new_key, outcome, record
+from tests.support.ledger import mixed_traffic, new_key, outcome, record, usage
 from tests.support.people import API, api_as, browser_as
 
 pytestmark = pytest.mark.django_db
@@ -93,3 +93,9 @@ def test_a_statement_of_one_tag_is_not_listed_as_covering_everything():
 
 def test_the_rules_page_shows_the_filters_that_its_figures_obey():
     assert "Remove the filter tag nightly" in browser_as().get("/tt/rules?tag=nightly").text
+
+
+def test_the_rows_behind_partial_savings_show_their_dollars():
+    key, sent = new_key(), usage(input=1)
+    record(outcome(key, "partial_hit", sent, source_usage=usage(), source_request=outcome(key).id))
+    assert "$0.00039" in browser_as("finance").get("/tt/requests?counts_in=partial_savings").text

@@ -112,6 +112,7 @@ class RuleAdmin(RoleAdmin):
         "ttl_seconds",
     ]
     list_filter = [("project", ProjectFilter), "exact", "semantic"]
+    raw_id_fields = ["key"]
     fieldsets = [
         (None, {"fields": ["name", "priority"]}),
         ("Matches", {"fields": ["project", "key", "model", "tag"], "description": "A blank field matches anything."}),
@@ -131,7 +132,7 @@ class RuleAdmin(RoleAdmin):
     def formfield_for_foreignkey(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         if db_field.name == "project":
             kwargs["required"] = not granted(request).is_unlimited
-        else:  # There may be too many keys for a menu.
+        else:
             kwargs["widget"] = KeyWidget(db_field.remote_field, self.admin_site)
             kwargs["widget"].keys = granted(request).keys()
         return super().formfield_for_foreignkey(db_field, request, **kwargs)
