@@ -43,7 +43,7 @@ def breakdown(
         return _by_owner(selection, by, limit, prices)
     if by == "model":
         groups = sums.groups(selection)
-        return by_model(groups, Accountant(groups, prices), limit)
+        return _by_model(groups, Accountant(groups, prices), limit)
     return Parts(_by_time(selection, Grain(by), zone, prices))
 
 
@@ -54,7 +54,7 @@ def split(groups: Sequence[Any], key: Callable[[Any], Any]) -> dict[Any, list[An
     return parts
 
 
-def by_model(groups: Sequence[Any], accountant: Accountant, limit: int) -> Parts:
+def _by_model(groups: Sequence[Any], accountant: Accountant, limit: int) -> Parts:
     ranked = sorted(
         split(groups, lambda group: group.model).items(),
         key=lambda pair: (

@@ -1,6 +1,5 @@
 """A request's row as JSON."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import asdict
@@ -10,7 +9,7 @@ from evidence_app.outcome import UsageSource
 from evidence_app.receipts import Receipt
 from pricing_app.cost import Charge
 from pricing_app.money import json_number
-from pricing_app.usage import BUCKETS, NO_TOKENS, Tokens
+from pricing_app.usage import NO_TOKENS, Tokens
 
 _PLAIN_FIELDS = (
     *("endpoint", "upstream", "model", "served_model", "stream", "namespace", "tags"),
@@ -54,21 +53,17 @@ def row_json(receipt: Receipt, slugs: dict[int, str], *, with_charges: bool = Fa
     }
     if with_charges:
         source = receipt.saved or receipt.would_have_saved or receipt.partly_saved
-        content["charges"] = charges_json(receipt.cost_charges, receipt.cost.basis)
-        content["source_charges"] = charges_json(receipt.source_charges, source.basis) if source else []
+        content["charges"] = [charge_json(charge, receipt.cost.basis) for charge in receipt.cost_charges]
+        content["source_charges"] = [charge_json(charge, source.basis) for charge in receipt.source_charges if source]
     return content
 
 
-def charges_json(charges: Sequence[Charge], basis: str) -> list[dict[str, Any]]:
-    return [charge_json(charge, basis) for charge in charges]
-
-
 def charge_json(charge: Charge, basis: str, *, as_discount: bool = False) -> dict[str, Any]:
-    unit, scale = ("usd_per_mtok", 1_000_000) if charge.item in BUCKETS else ("usd_per_call", 1)
-    rates = {unit: json_number(charge.usd_each * scale)}
+    unit = "usd_per_mtok" if charge.is_of_tokens else "usd_per_call"
+    rates, usd = {unit: json_number(charge.quoted_usd)}, charge.usd
     if as_discount:
-        rates[f"uncached_{unit}"] = json_number(charge.uncached_usd_each * scale)
-    usd = charge.count * (charge.uncached_usd_each - charge.usd_each if as_discount else charge.usd_each)
+        rates[f"uncached_{unit}"] = json_number(charge.uncached_usd_each * charge.quoted_for)
+        usd = charge.count * charge.uncached_usd_each - usd
     card = {"provider": charge.card.provider, "model": charge.card.model, "own_rate": charge.card.own}
     return card | {"item": charge.item, "count": charge.count, **rates, "usd": json_number(usd), "basis": basis}
 

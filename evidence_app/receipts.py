@@ -7,25 +7,22 @@ from typing import Any
 from evidence_app import figures, tariffs
 from evidence_app.figures import LABELLED_WRONG, NOT_LICENSED, NOTHING_AVOIDED, replay_basis
 from evidence_app.models import CostState
-from evidence_app.models.ledger import SOURCE_TOKEN_COLUMNS, TOKEN_COLUMNS
+from evidence_app.models.ledger import source_tokens_of, tokens_of
 from evidence_app.outcome import Claim, Status, claim_of
 from evidence_app.totals import NO_SOURCE_USAGE
 from pricing_app import snapshots
 from pricing_app.cards import PriceList
 from pricing_app.cost import Charge, Priced, Unpriced, price
-from pricing_app.usage import Tariff, Tokens, Usage
-
-_own_counts = attrgetter(*TOKEN_COLUMNS)
-_source_counts = attrgetter(*SOURCE_TOKEN_COLUMNS)
+from pricing_app.usage import Tariff, Usage
 
 
 class Receipt:
-    """`row` is a Row, or a named tuple of its columns."""
+    """`row` is a Row, or anything with its columns. What a basis depends on must be in the CSV export's `_Shape`."""
 
     def __init__(self, row: Any, terms: dict[Any, Tariff], names: dict[int, str], current: PriceList) -> None:
         self.row = row
-        self.tokens = Tokens(*_own_counts(row)) if row.tariff_id else None
-        self.source_tokens = Tokens(*_source_counts(row)) if row.source_tariff_id else None
+        self.tokens = tokens_of(row) if row.tariff_id else None
+        self.source_tokens = source_tokens_of(row) if row.source_tariff_id else None
         self.claim = claim_of(row)
         self._terms, self._snapshot = terms, names[row.snapshot_id]
         self.cost = figures.RowCost(usd=row.cost_usd, basis=self._cost_basis())

@@ -7,10 +7,12 @@ from decimal import Decimal
 from operator import attrgetter
 from typing import Any
 
+from msgspec.structs import astuple
+
 from evidence_app import figures, sums, tariffs
 from evidence_app.figures import LABELLED_WRONG, NOT_LICENSED, NOTHING_AVOIDED, replay_basis
 from evidence_app.models import CostState
-from evidence_app.models.ledger import SOURCE_TOKEN_COLUMNS, TOKEN_COLUMNS
+from evidence_app.models.ledger import SOURCE_TOKEN_COLUMNS, source_tokens_of, tokens_of
 from evidence_app.outcome import REQUEST_STATUSES, Claim, Kind, Note, Status, claim_of
 from evidence_app.selection import Selection
 from pricing_app import snapshots
@@ -19,8 +21,6 @@ from pricing_app.cost import Priced, Unpriced, price
 from pricing_app.money import ZERO
 from pricing_app.usage import Tokens, Usage
 
-_own_counts = attrgetter(*TOKEN_COLUMNS)
-_source_counts = attrgetter(*SOURCE_TOKEN_COLUMNS)
 _tariff_ids = attrgetter("source_tariff_id", "unpriced_tariff_id", "unpriced_embed_tariff_id")
 _SUMMED = ("requests", *SOURCE_TOKEN_COLUMNS)
 _summed = attrgetter(*_SUMMED)
@@ -70,7 +70,7 @@ class Accountant:
     def price_source(self, group: Any, *, as_repeat: bool = False) -> Priced | Unpriced:
         if group.source_tariff_id is None:
             return NO_SOURCE_USAGE
-        usage = Usage(self.tariffs[group.source_tariff_id], Tokens(*_source_counts(group)))
+        usage = Usage(self.tariffs[group.source_tariff_id], source_tokens_of(group))
         usage = usage.as_repeat() if as_repeat else usage
         return price(usage, self.prices, requests=group.requests, prompt_tokens=group.source_band + 1)
 
@@ -167,7 +167,7 @@ class Accountant:
         states = _counts(groups, "cost_state", CostState)
         exclusions = {"unpriced_rows": states[CostState.UNPRICED], "rows_without_usage": states[CostState.MISSING]}
         at = self._named(group.snapshot_id for group in groups if group.cost_state == CostState.PRICED)
-        tokens = Tokens(*map(sum, zip(*map(_own_counts, groups), strict=True)))
+        tokens = Tokens(*map(sum, zip(*map(astuple, map(tokens_of, groups)), strict=True)))
         spend = figures.Spend(
             usd=sum((group.cost_usd for group in groups), ZERO),
             basis=f"reported usage of forwarded calls priced @ {at}",

@@ -11,7 +11,7 @@ from cache_app.bulk import Lock, hold, stage
 from evidence_app import rollups, sums, tariffs
 from evidence_app.ledger import cost_of
 from evidence_app.models import CostState, Row
-from evidence_app.models.ledger import TOKEN_COLUMNS, UNPRICED_EMBED
+from evidence_app.models.ledger import UNPRICED_EMBED, tokens_of
 from evidence_app.outcome import Status, claim_of
 from evidence_app.selection import Selection
 from evidence_app.totals import Accountant
@@ -43,8 +43,7 @@ def unpriced_models(selection: Selection) -> list[dict[str, Any]]:
     for group in groups:
         if tariff_id := group.unpriced_tariff_id:
             # Calls that are too long for their model's rates are too long on average as well.
-            length = Tokens(*(getattr(group, column) for column in TOKEN_COLUMNS)).prompt // group.requests
-            note(accountant.tariffs[tariff_id], "rows", group, length)
+            note(accountant.tariffs[tariff_id], "rows", group, tokens_of(group).prompt // group.requests)
         if tariff_id := group.unpriced_embed_tariff_id:
             note(accountant.tariffs[tariff_id], "rows", group, 1)
         if claim_of(group) and group.source_tariff_id and isinstance(accountant.price_source(group), Unpriced):
@@ -85,7 +84,7 @@ def _price_calls(rows: Sequence[Row], prices: PriceList) -> int:
     priced = []
     for row in rows:
         assert row.tariff_id
-        usage = prices.timed(Usage(terms[row.tariff_id], row.tokens), row.created_at.timestamp())
+        usage = prices.timed(Usage(terms[row.tariff_id], tokens_of(row)), row.created_at.timestamp())
         if (cost := cost_of(usage, prices))[0] is CostState.PRICED:
             priced.append((usage.tariff, (row.id, tariffs.id_of(usage.tariff), prices.snapshot_id, *cost)))
     tariffs.save(tariff for tariff, _ in priced)

@@ -25,6 +25,23 @@ class Charge(Struct, frozen=True, gc=False):
     usd_each: Decimal
     uncached_usd_each: Decimal
 
+    @property
+    def usd(self) -> Decimal:
+        return self.count * self.usd_each
+
+    @property
+    def is_of_tokens(self) -> bool:
+        return self.item in BUCKETS
+
+    @property
+    def quoted_for(self) -> int:
+        """A rate is quoted for a million tokens, or for one call."""
+        return 1_000_000 if self.is_of_tokens else 1
+
+    @property
+    def quoted_usd(self) -> Decimal:
+        return self.usd_each * self.quoted_for
+
 
 class Priced(Struct, frozen=True):
     usd: Decimal

@@ -45,3 +45,8 @@ def _plain_text(value: Any) -> str:
 
 write_json = msgspec.json.Encoder(enc_hook=_plain_text, decimal_format=_refuse_bare_dollar).encode
 read_exact_json = msgspec.json.Decoder(float_hook=Decimal).decode
+
+
+def as_read(content: Any) -> Any:
+    """As a reader of its JSON would have it, with each dollar a Decimal."""
+    return read_exact_json(write_json(content))

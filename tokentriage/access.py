@@ -5,8 +5,9 @@ from typing import Any, TypeVar
 
 from django.core.exceptions import PermissionDenied
 from django.db.models import Q, QuerySet
+from django.utils import timezone
 
-from cache_app.models import Project, ProxyKey, Rule
+from cache_app.models import Project, ProxyKey, Rule, StoredEntry
 from tokentriage.models import ApiToken, Membership, Role
 
 Rows = TypeVar("Rows", bound=QuerySet)
@@ -60,6 +61,10 @@ class Access:
     def keys(self) -> QuerySet[ProxyKey]:
         return self.limit(ProxyKey.objects.select_related("project"))
 
+    def live(self, entries: QuerySet[StoredEntry]) -> QuerySet[StoredEntry]:
+        """Those of the entries that it covers and that have not expired. A reply is loaded only when it is read."""
+        return self.limit(entries).filter(expires_at__gt=timezone.now()).defer("packed")
+
     def rules(self) -> QuerySet[Rule]:
         """With the rules for all projects, which a limited administrator sees and cannot change."""
         rules = Rule.objects.select_related("project", "key")
@@ -67,6 +72,15 @@ class Access:
             return rules
         ours = Q(project_id__in=self.project_ids) | Q(key__project_id__in=self.project_ids)
         return rules.filter(ours | Q(project=None, key=None))
+
+
+def needs_all_projects(shared: str, *, write: bool) -> bool:
+    """`shared` is "writes" where a change affects every project, and "all" where reading shows them too."""
+    return shared == "all" or (write and shared == "writes")
+
+
+def requirement(roles: frozenset[Role], *, unlimited: bool) -> str:
+    return f"This needs the role {' or '.join(sorted(roles))}{', for all projects' * unlimited}."
 
 
 def access_of(request: Any) -> Access | None:

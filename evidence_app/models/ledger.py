@@ -1,6 +1,7 @@
 """One row for each request, and the sums over them."""
 
 from enum import StrEnum
+from operator import attrgetter
 from typing import Any
 
 from django.contrib.postgres.fields import ArrayField
@@ -15,9 +16,17 @@ from pricing_app.usage import BUCKETS, Tokens
 
 TOKEN_COLUMNS = tuple(f"{bucket}_tokens" for bucket in BUCKETS)
 SOURCE_TOKEN_COLUMNS = tuple(f"source_{column}" for column in TOKEN_COLUMNS)
-
-
 UNPRICED_EMBED = Q(embed_tariff_id__isnull=False, embed_usd__isnull=True)
+_counts, _source_counts = attrgetter(*TOKEN_COLUMNS), attrgetter(*SOURCE_TOKEN_COLUMNS)
+
+
+def tokens_of(row: Any) -> Tokens:
+    """For a row, or a group of rows."""
+    return Tokens(*_counts(row))
+
+
+def source_tokens_of(row: Any) -> Tokens:
+    return Tokens(*_source_counts(row))
 
 
 class CostState(StrEnum):
@@ -122,14 +131,6 @@ class Row(models.Model):
 
     def __str__(self) -> str:
         return str(self.id)
-
-    @property
-    def tokens(self) -> Tokens:
-        return Tokens(*(getattr(self, column) for column in TOKEN_COLUMNS))
-
-    @property
-    def source_tokens(self) -> Tokens:
-        return Tokens(*(getattr(self, column) for column in SOURCE_TOKEN_COLUMNS))
 
 
 OWNERS = ("project_id", "rule_id", "key_id", "tag")

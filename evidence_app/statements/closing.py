@@ -19,7 +19,7 @@ from evidence_app.statements import lines, verification
 from evidence_app.statements.verification import SECTIONS, figure_at
 from evidence_app.totals import Accountant
 from evidence_app.unpriced import unpriced_models
-from pricing_app.money import read_exact_json, write_json
+from pricing_app.money import as_read, read_exact_json, write_json
 
 NOTE = (
     "Licensed savings, shadow savings and the provider discount mean different things and must never be added. "
@@ -87,7 +87,7 @@ def _document(statement: Statement, selection: Selection, zone: tzinfo) -> dict[
         "figures": figures,
         "gaps": gaps_in(selection),
         "unpriced_models": unpriced_models(selection),
-        "restates": statement.restates and _differences(statement.restates, read_exact_json(write_json(figures))),
+        "restates": statement.restates and _differences(statement.restates, as_read(figures)),
         "lines": detail.as_json(),
     }
 
@@ -106,7 +106,7 @@ def _differences(earlier: Statement, figures: Any) -> dict[str, Any]:
 
 
 def _sealed(document: dict[str, Any]) -> bytes:
-    document["sha256"] = verification.content_digest(read_exact_json(write_json(document)))
+    document["sha256"] = verification.content_digest(as_read(document))
     written = msgspec.json.format(write_json(document), indent=1)
     if differences := verification.differences(read_exact_json(written)):
         raise CannotCloseError(f"The totals do not agree with the rows, so nothing was closed. {differences[0]}")

@@ -37,7 +37,7 @@ class Lines:
         for charge in cost.charges if isinstance(cost, Priced) else ():
             if section == "provider_discount" and charge.item not in CACHE_BUCKETS:
                 continue
-            order = BUCKETS.index(charge.item) if charge.item in BUCKETS else len(BUCKETS)
+            order = BUCKETS.index(charge.item) if charge.is_of_tokens else len(BUCKETS)
             uncached = charge.uncached_usd_each if section == "provider_discount" else 0
             key = (
                 self._slugs[project_id],

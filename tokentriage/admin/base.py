@@ -11,7 +11,7 @@ from django.template.response import TemplateResponse
 
 from cache_app.models import Credential, Project, ProxyKey
 from tokentriage import audit
-from tokentriage.access import ADMINS, access_of, granted
+from tokentriage.access import ADMINS, access_of, granted, needs_all_projects
 from tokentriage.models import Role
 
 _PAGES_AHEAD = 9
@@ -21,12 +21,11 @@ class RoleAdmin(admin.ModelAdmin):
     readers: frozenset[Role] = ADMINS
     writers: frozenset[Role] = ADMINS
     shared = ""
-    """As for the API: "writes", or "all", need a role that covers every project."""
     project_field: str | None = "project_id"
 
     def _may(self, request: HttpRequest, *, write: bool) -> bool:
         access = access_of(request)
-        unlimited = self.shared == "all" or (write and self.shared == "writes")
+        unlimited = needs_all_projects(self.shared, write=write)
         return access is not None and access.allows(self.writers if write else self.readers, unlimited=unlimited)
 
     def has_module_permission(self, request: HttpRequest) -> bool:

@@ -6,7 +6,6 @@ from uuid import UUID
 from django.contrib import admin, messages
 from django.db.models import QuerySet
 from django.http import HttpRequest
-from django.utils import timezone
 from django.utils.html import format_html
 
 from cache_app.exact.record import EntryFilter, PurgeIncompleteError
@@ -14,6 +13,7 @@ from cache_app.models import StoredEntry
 from evidence_app.figures import Figure
 from evidence_app.listing import Listing
 from evidence_app.models import Row
+from evidence_app.models.ledger import tokens_of
 from evidence_app.receipts import receipts_for
 from evidence_app.selection import Selection
 from pricing_app.money import digits
@@ -35,13 +35,7 @@ class EntryAdmin(RecordAdmin):
     actions = ["purge"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[StoredEntry]:
-        return (
-            super()
-            .get_queryset(request)
-            .filter(expires_at__gt=timezone.now())
-            .defer("packed")
-            .prefetch_related("project")
-        )
+        return granted(request).live(super().get_queryset(request)).prefetch_related("project")
 
     def reply(self, stored: StoredEntry) -> str:
         text = stored.entry().body[:_SHOWN_BYTES].decode(errors="replace")
@@ -88,8 +82,8 @@ class RowAdmin(RecordAdmin):
         return queryset, False
 
     def usage(self, row: Row) -> str:
-        counts = f"{row.tokens.prompt:,} in, {row.tokens.completion:,} out"
-        return counts if row.tariff_id else row.usage_source
+        tokens = tokens_of(row)
+        return f"{tokens.prompt:,} in, {tokens.completion:,} out" if row.tariff_id else row.usage_source
 
     def cost(self, row: Row) -> str:
         return _with_basis(receipts_for([row])[0].cost)

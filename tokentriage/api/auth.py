@@ -10,7 +10,7 @@ from rest_framework.permissions import SAFE_METHODS, BasePermission
 from rest_framework.request import Request
 
 from cache_app.secrets import KEY_PREFIX, digest
-from tokentriage.access import ADMINS, Access, access_of
+from tokentriage.access import ADMINS, Access, access_of, needs_all_projects, requirement
 from tokentriage.models import ApiToken, Role
 
 
@@ -41,13 +41,12 @@ class TokenScheme(OpenApiAuthenticationExtension):
 
 
 class HasRole(BasePermission):
-    """A view names its `readers` and `writers`. `shared` says that writing, or reading too, affects every project."""
+    """A view names its `readers` and `writers`, and what of it is `shared` by all projects."""
 
     def has_permission(self, request: Request, view: Any) -> bool:
         is_read = request.method in SAFE_METHODS
         roles: frozenset[Role] = getattr(view, "readers" if is_read else "writers", ADMINS)
-        unlimited = getattr(view, "shared", "") in (("all",) if is_read else ("all", "writes"))
-        limit = ", for all projects" if unlimited else ""
-        self.message = f"This needs the role {' or '.join(sorted(roles))}{limit}."
+        unlimited = needs_all_projects(getattr(view, "shared", ""), write=not is_read)
+        self.message = requirement(roles, unlimited=unlimited)
         access = access_of(request)
         return access is not None and access.allows(roles, unlimited=unlimited)

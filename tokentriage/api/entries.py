@@ -3,7 +3,6 @@
 from typing import Any
 
 from django.db.models import QuerySet
-from django.utils import timezone
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema, extend_schema_view, inline_serializer
 from rest_framework import serializers, viewsets
@@ -24,7 +23,6 @@ class EntryFilters(Strict):
     tag = serializers.CharField(required=False, max_length=256)
     model = serializers.CharField(required=False, max_length=256, help_text="As requested or as served.")
     namespace = serializers.CharField(required=False, max_length=256)
-
     end_user = serializers.CharField(required=False, max_length=512, help_text="As the requests gave it.")
 
 
@@ -62,8 +60,7 @@ class Entries(viewsets.ReadOnlyModelViewSet):
     def get_queryset(self) -> QuerySet[StoredEntry]:
         given = {name: value for name, value in self.request.query_params.items() if name not in ("cursor", "limit")}
         selected = purging.entry_filter(EntryFilters.parse(given, request=self.request))
-        entries = granted(self.request).limit(selected.entries())
-        return entries.filter(expires_at__gt=timezone.now()).defer("packed").prefetch_related("project")
+        return granted(self.request).live(selected.entries()).prefetch_related("project")
 
     def get_serializer_class(self) -> type[EntrySerializer]:
         return EntrySerializer if self.action == "list" else EntryWithReply

@@ -97,11 +97,11 @@ class Snapshots(viewsets.ReadOnlyModelViewSet, _Prices):
     def create(self, request: Request) -> Response:
         """Imports a LiteLLM price list or a CSV of own rates, sent as the body or as the form field `file`."""
         options = ImportOptions.parse(request.query_params)
-        upload = request._request.FILES.get("file") if request.content_type.startswith("multipart/") else None
+        if request.content_type.startswith("multipart/"):
+            content = upload.read() if (upload := request._request.FILES.get("file")) else b""
+        else:
+            content = request.body
         try:
-            content = (
-                upload.read() if upload else b"" if request.content_type.startswith("multipart/") else request.body
-            )
             imported = pricing.import_prices(
                 content, granted(request).name, confirmed=options["confirm"], replace_own=options["replace_own"]
             )

@@ -7,7 +7,6 @@ import msgspec
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
-from django.utils import timezone
 from django.views.decorators.http import require_POST
 
 from cache_app.models import Rule, StoredEntry
@@ -80,15 +79,14 @@ def entries(request: HttpRequest, access: Access) -> HttpResponse:
         return redirect("entries")
     given = {name: value for name, value in request.GET.items() if value and name != "before"}
     selected = purging.entry_filter(EntryFilters.parse(given, request=request))
-    found = access.limit(selected.entries()).filter(expires_at__gt=timezone.now())
-    shown, older = older_than(request, found.defer("packed").prefetch_related("project", "key"))
+    shown, older = older_than(request, access.live(selected.entries()).prefetch_related("project", "key"))
     context = {"entries": shown, "older": older, "given": given, "projects": access.projects(), "section": "entries"}
     return render(request, "dashboard/entries.html", context)
 
 
 @page(ADMINS)
 def entry(request: HttpRequest, access: Access, pk: UUID) -> HttpResponse:
-    stored = get_object_or_404(access.limit(StoredEntry.objects.filter(expires_at__gt=timezone.now())), pk=pk)
+    stored = get_object_or_404(access.live(StoredEntry.objects.all()), pk=pk)
     body = stored.entry().body[:_SHOWN_BYTES]
     with suppress(msgspec.DecodeError):  # A stream, or a reply that was cut short here, is shown as it is.
         body = msgspec.json.format(body)

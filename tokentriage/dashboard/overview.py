@@ -18,7 +18,7 @@ from evidence_app.outcome import Kind, Status
 from evidence_app.totals import Totals, totals_for
 from pricing_app import snapshots
 from pricing_app.models import Activation
-from pricing_app.money import display, read_exact_json, write_json
+from pricing_app.money import as_read, display
 from tokentriage.access import ADMINS, SEE_DOLLARS, Access, granted
 from tokentriage.budgets import budget_states
 from tokentriage.dashboard.cards import cards_for
@@ -68,7 +68,7 @@ def _first_steps(request: HttpRequest, access: Access) -> HttpResponse:
 def _budgets(access: Access) -> list[dict[str, Any]]:
     """Those closest to their limits."""
     fullest = sorted(budget_states(access.project_ids), key=lambda state: -state["used_share"])[:_BUDGETS]
-    states: list[dict[str, Any]] = read_exact_json(write_json(fullest))
+    states: list[dict[str, Any]] = as_read(fullest)
     return states
 
 

@@ -13,7 +13,7 @@ from django.shortcuts import redirect, render
 from django.utils.http import url_has_allowed_host_and_scheme
 from rest_framework.exceptions import APIException
 
-from tokentriage.access import ADMINS, EVERYONE, SEE_DOLLARS, SEE_TEXT, access_of
+from tokentriage.access import ADMINS, EVERYONE, SEE_DOLLARS, SEE_TEXT, access_of, requirement
 from tokentriage.api.failures import as_api_error
 from tokentriage.models import Role
 
@@ -48,9 +48,7 @@ def page(roles: frozenset[Role], *, unlimited: bool = False) -> Callable[[Callab
         def guarded(request: HttpRequest, **arguments: Any) -> HttpResponse:
             access = access_of(request)
             if not access or not access.allows(roles, unlimited=unlimited):
-                raise PermissionDenied(
-                    f"This needs the role {' or '.join(sorted(roles))}{', for all projects' * unlimited}."
-                )
+                raise PermissionDenied(requirement(roles, unlimited=unlimited))
             try:
                 return view(request, access, **arguments)
             except Exception as error:

@@ -17,7 +17,7 @@ from pricing_app.comparison import changes, flat_rates
 from pricing_app.importers import PriceFileError
 from pricing_app.imports import ImplausibleRatesError
 from pricing_app.models import Snapshot
-from pricing_app.money import read_exact_json, write_json
+from pricing_app.money import as_read
 from tokentriage import pricing
 from tokentriage.access import SEE_DOLLARS, Access
 from tokentriage.dashboard.pages import page
@@ -59,7 +59,7 @@ def detail(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         "before": before,
         "changed": changed[:_SHOWN],
         "changed_count": len(changed),
-        "effect": read_exact_json(write_json(effect)),
+        "effect": as_read(effect),
         "search": search,
         "cards": [(card, flat_rates(card)) for card in cards[:_SHOWN]],
         "has_more": len(cards) > _SHOWN,

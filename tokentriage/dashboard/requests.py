@@ -1,6 +1,5 @@
 """The request log, and one request down to its tokens and rates."""
 
-from typing import Any
 from uuid import UUID
 
 from django.contrib import messages
@@ -15,7 +14,6 @@ from evidence_app.opportunities.diagnosis import diagnose
 from evidence_app.outcome import REQUEST_STATUSES
 from evidence_app.receipts import receipts_for
 from evidence_app.totals import totals_for
-from pricing_app.usage import BUCKETS
 from tokentriage import reviewing
 from tokentriage.access import SEE_DOLLARS, SEE_TEXT, Access
 from tokentriage.dashboard.cards import cards_for
@@ -64,20 +62,12 @@ def detail(request: HttpRequest, access: Access, pk: UUID) -> HttpResponse:
         "receipt": receipt,
         "why": why(row),
         "diagnosis": diagnose(row, with_text=access.role in SEE_TEXT),
-        "charges": _priced(receipt.cost_charges),
-        "source_charges": _priced(receipt.source_charges),
+        "charges": receipt.cost_charges,
+        "source_charges": receipt.source_charges,
         "entry_id": StoredEntry.objects.filter(pk=row.source_request or row.pk).values_list("pk", flat=True).first(),
         "section": "requests",
     }
     return render(request, "dashboard/request.html", context)
-
-
-def _priced(charges: Any) -> list[dict[str, Any]]:
-    return [
-        {"charge": charge, "per_million": charge.item in BUCKETS, "usd": charge.count * charge.usd_each}
-        | {"rate": charge.usd_each * (1_000_000 if charge.item in BUCKETS else 1)}
-        for charge in charges
-    ]
 
 
 @require_POST
