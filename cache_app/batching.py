@@ -34,9 +34,10 @@ class Batcher(ABC, Generic[Question, Answer]):
         self._questions: list[Question] = []
         self._waiting: list[asyncio.Future[Answer]] = []
         self._in_flight: list[asyncio.Future[Answer]] = []
-        self._work = asyncio.Event()
+        self._batches = 0
+        self._is_busy = self._is_watched = False
         self._tried = asyncio.Event()
-        self._timer: asyncio.TimerHandle | None = None
+        self._broken: asyncio.Future[None] = self._loop.create_future()
         self._deadline = asyncio.timeout(None)
         self._task = asyncio.create_task(self._run())
 
@@ -44,7 +45,8 @@ class Batcher(ABC, Generic[Question, Answer]):
     async def _connect(self) -> None: ...
 
     @abstractmethod
-    async def _exchange(self, questions: list[Question]) -> list[Answer]: ...
+    def _send(self, questions: list[Question]) -> None:
+        """Begin an exchange, which ends with a call of `_answer` or `_break`."""
 
     @abstractmethod
     async def _disconnect(self) -> None: ...
@@ -58,7 +60,9 @@ class Batcher(ABC, Generic[Question, Answer]):
         future: asyncio.Future[Answer] = self._loop.create_future()
         self._questions.append(question)
         self._waiting.append(future)
-        self._work.set()
+        if not self._is_busy:
+            self._is_busy = True
+            self._loop.call_soon(self._flush)
         return future
 
     def tell(self, question: Question) -> None:
@@ -67,62 +71,79 @@ class Batcher(ABC, Generic[Question, Answer]):
             self.ask(question).cancel()
 
     async def close(self) -> None:
+        while self.available and self._is_busy:  # noqa: ASYNC110 (once in a worker's life, so not worth an event)
+            await asyncio.sleep(0.005)
         self._task.cancel()
         await asyncio.wait([self._task])
 
     async def _run(self) -> None:
         reported = False
         while True:
+            self._broken = self._loop.create_future()
             try:
                 async with asyncio.timeout(_GIVE_UP_SECONDS) as self._deadline:
                     await self._connect()
                     self._deadline.reschedule(None)
                     if reported:
                         logger.info("%s is back", self.name)
-                    self.available, reported = True, False
+                    self.available, self._is_busy, reported = True, False, False
                     self._tried.set()
-                    await self._serve()
+                    await self._broken
             except Exception as error:  # Whatever a driver raises, requests must go on without the server.
                 if not reported:
                     logger.warning("%s is unavailable: %s", self.name, str(error).strip() or type(error).__name__)
                 reported = True
             finally:
+                self._broken.cancel()
                 self._release_callers()
                 self._tried.set()
                 await self._disconnect()
             await asyncio.sleep(_RECONNECT_SECONDS)
 
-    async def _serve(self) -> None:
-        while True:
-            await self._work.wait()
-            self._work.clear()
-            questions, self._in_flight = self._questions, self._waiting
-            self._questions, self._waiting = [], []
-            if not questions:
-                continue
-            self._watch(_PATIENCE_STEPS)
-            answers = await self._exchange(questions)
-            if self._timer:
-                self._timer.cancel()
-            if not self.available:
-                self.available = True
-                self._deadline.reschedule(None)
-            for future, answer in zip(self._in_flight, answers, strict=True):
-                if not future.done():
-                    future.set_result(answer)
+    def _flush(self) -> None:
+        questions, self._in_flight = self._questions, self._waiting
+        self._questions, self._waiting, self._is_busy = [], [], bool(questions)
+        if not questions:
+            return
+        self._batches += 1
+        try:
+            self._send(questions)
+        except Exception as error:
+            self._break(error)
+        if not self._is_watched:
+            self._watch(self._batches, _PATIENCE_STEPS)
 
-    def _watch(self, steps_left: int) -> None:
-        # Counted in steps, so that time for which our own event loop was busy is not blamed on the server.
-        if steps_left:
-            self._timer = self._loop.call_later(self.patience_seconds / _PATIENCE_STEPS, self._watch, steps_left - 1)
-        else:
+    def _answer(self, answers: list[Answer]) -> None:
+        if self._broken.done():
+            return
+        if not self.available:
+            self.available = True
+            self._deadline.reschedule(None)
+        for future, answer in zip(self._in_flight, answers, strict=True):
+            if not future.done():
+                future.set_result(answer)
+        self._in_flight, self._is_busy = [], bool(self._questions)
+        if self._is_busy:
+            self._loop.call_soon(self._flush)
+
+    def _break(self, error: BaseException) -> None:
+        if not self._broken.done():
+            self._broken.set_exception(error)
+            self._release_callers()
+
+    def _watch(self, batch: int, steps_left: int) -> None:
+        """One timer serves all batches. It counts steps, so that our own busy loop is not blamed on the server."""
+        if batch != self._batches:
+            steps_left = _PATIENCE_STEPS - 1
+        self._is_watched = self.available and (batch != self._batches or bool(self._in_flight and steps_left))
+        if self._is_watched:
+            self._loop.call_later(self.patience_seconds / _PATIENCE_STEPS, self._watch, self._batches, steps_left - 1)
+        elif self.available and self._in_flight:
             self._release_callers()
             self._deadline.reschedule(self._loop.time() + _GIVE_UP_SECONDS)
 
     def _release_callers(self) -> None:
         self.available = False
-        if self._timer:
-            self._timer.cancel()
         for future in (*self._in_flight, *self._waiting):
             if not future.done():
                 future.set_exception(UnavailableError(self.name))

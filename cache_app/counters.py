@@ -62,6 +62,8 @@ class Reservation:
     refused_by: Limit | None = None
     used: int = 0
     held: list[tuple[Limit, str, int]] = field(default_factory=list)
+    room: int = 0
+    """What the fullest of its counters had left afterwards. Zero unless Redis has confirmed it."""
 
 
 class Counters:
@@ -91,8 +93,10 @@ class Counters:
         for memory, used, epoch, lasts in zip(memories, answer[1::3], answer[2::3], answer[3::3], strict=True):
             memory.used, memory.epoch, memory.at, memory.share = used, epoch, now, None
             memory.good_until = now + min(lasts - 1, _MEMORY_SECONDS)
-        refusing = answer[0] - 1
-        return Reservation(held=held) if refusing < 0 else Reservation(held[refusing][0], memories[refusing].used)
+        if refusing := answer[0]:
+            return Reservation(held[refusing - 1][0], memories[refusing - 1].used)
+        room = min(limit.ceiling - used for (limit, _), used in zip(amounts, answer[1::3], strict=True))
+        return Reservation(held=held, room=room)
 
     def _reserve_from_share(
         self, held: list[tuple[Limit, str, int]], memories: list[_Memory], now: float

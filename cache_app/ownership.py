@@ -13,7 +13,7 @@ from cache_app.bulk import stage
 from cache_app.directory import Caller
 from cache_app.keyspace import Keyspace
 from cache_app.models import IssuedId
-from cache_app.pipes import PostgresPipe, RedisPipe, Script
+from cache_app.pipes import PostgresPipe, Query, RedisPipe, Script
 from cache_app.providers.dialect import is_name
 from cache_app.providers.errors import ProxyError
 from cache_app.providers.needs import Needs
@@ -30,7 +30,7 @@ _NOTE = Script(
     end
     """,
 )
-_RECORDED = "SELECT name, project_id FROM cache_app_issuedid WHERE name = ANY(%s)"
+_RECORDED = Query("SELECT name, project_id FROM cache_app_issuedid WHERE name = ANY($1::text[])")
 _ALLOW = "An administrator can turn on allow_provider_state for the project."
 
 

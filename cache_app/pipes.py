@@ -1,17 +1,25 @@
-"""A worker's two connections: one to Redis and one to Postgres, each shared by all of its requests."""
+"""A worker's two connections: one to Redis and one to Postgres, each shared by all of its requests.
 
+The drivers make the connections. Exchanges then go straight to hiredis and libpq, as the drivers' own layers cost
+more than the servers take to answer.
+"""
+
+import asyncio
 import hashlib
+import os
 from collections import defaultdict
-from typing import Any, LiteralString
+from typing import Any, LiteralString, cast
 
 import hiredis
 import psycopg
+from psycopg.adapt import PyFormat, Transformer
+from psycopg.pq import ExecStatus, Format
 from redis.asyncio import ConnectionPool
-from redis.exceptions import NoScriptError, ResponseError
 
 from cache_app.batching import Batcher
 
 Command = tuple[Any, ...]
+_INCOMPLETE = object()
 
 
 class Script:
@@ -28,70 +36,136 @@ class Script:
         return self._start + keys_and_arguments
 
 
-class RedisPipe(Batcher[Command, Any]):
+class RedisPipe(Batcher[Command, Any], asyncio.Protocol):
     """A command that Redis refuses, as when it is full, is answered with None."""
 
     name = "Redis"
 
     def __init__(self, url: str) -> None:
         self._connection = ConnectionPool.from_url(url, protocol=2, socket_timeout=None).make_connection()
+        self._transport: asyncio.Transport | None = None
         self.connections_made = 0
         super().__init__()
 
     async def _connect(self) -> None:
         await self._connection.connect()
-        if None in await self._exchange([("SCRIPT", "LOAD", script.source) for script in Script.registry]):
-            raise ResponseError("it refused to load a script")
+        for script in Script.registry:
+            await self._connection.send_command("SCRIPT", "LOAD", script.source)
+            await self._connection.read_response()
+        self._reader = hiredis.Reader(notEnoughData=_INCOMPLETE)
+        self._answers: list[Any] = []
+        self._transport = cast(asyncio.Transport, self._connection._writer.transport)
+        self._transport.set_protocol(self)
         self.connections_made += 1
 
-    async def _exchange(self, questions: list[Command]) -> list[Any]:
-        await self._connection.send_packed_command(b"".join(map(hiredis.pack_command, questions)), check_health=False)
-        answers = []
-        for _ in questions:
-            try:
-                answers.append(await self._connection.read_response())
-            except NoScriptError:
-                raise
-            except ResponseError:
-                answers.append(None)
-        return answers
+    def _send(self, questions: list[Command]) -> None:
+        assert self._transport
+        self._transport.write(b"".join(map(hiredis.pack_command, questions)))
+
+    def data_received(self, data: bytes) -> None:
+        self._reader.feed(data)
+        while (answer := self._reader.gets()) is not _INCOMPLETE:
+            if type(answer) is hiredis.ReplyError:
+                if str(answer).startswith("NOSCRIPT"):
+                    self._break(answer)
+                answer = None
+            self._answers.append(answer)
+        if self._answers and len(self._answers) >= len(self._in_flight):
+            answers, self._answers = self._answers, []
+            self._answer(answers)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._break(error or ConnectionError("it closed the connection"))
 
     async def _disconnect(self) -> None:
+        if self._transport:
+            self._transport.abort()
+            self._transport = None
         await self._connection.disconnect(nowait=True)
 
 
-class PostgresPipe(Batcher[tuple[LiteralString, Any], list[Any]]):
-    """Asked a query and a key, it answers with the values found.
+class Query:
+    """Takes an array of keys and returns pairs of key and value. It is prepared whenever a pipe connects."""
 
-    The query takes an array of keys and returns pairs of key and value.
-    """
+    registry: list["Query"] = []
+
+    def __init__(self, source: LiteralString) -> None:
+        self.source, self.name = source, f"tokentriage_{len(Query.registry)}"
+        Query.registry.append(self)
+
+
+class PostgresPipe(Batcher[tuple[Query, Any], list[Any]]):
+    """Asked a query and a key, it answers with the values found."""
 
     name = "Postgres"
 
     def __init__(self, url: str) -> None:
         self._url = url
-        self._cursor: psycopg.AsyncCursor[Any] | None = None
+        self._connection: psycopg.AsyncConnection[Any] | None = None
+        self._socket = -1
         super().__init__()
 
     async def _connect(self) -> None:
-        connection = await psycopg.AsyncConnection.connect(self._url, autocommit=True)
-        self._cursor = connection.cursor(binary=True)
-        # A plan made while a table was empty would otherwise go on scanning it as it grows.
-        await self._cursor.execute("SET enable_seqscan = off")
+        self._connection = await psycopg.AsyncConnection.connect(self._url, autocommit=True)
+        # Each is planned once, and a plan made while a table was empty would otherwise go on scanning it as it grows.
+        await self._connection.execute("SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off")
+        for query in Query.registry:
+            await self._connection.execute(f"PREPARE {query.name} AS {query.source}")
+        self._libpq, self._values = self._connection.pgconn, Transformer(self._connection)
+        # A copy, as libpq closes its own on an error, and the number could be reused while the loop still watches it.
+        self._socket = os.dup(self._libpq.socket)
+        self._loop.add_reader(self._socket, self._read)
 
-    async def _exchange(self, questions: list[tuple[LiteralString, Any]]) -> list[list[Any]]:
-        assert self._cursor
-        keys_by_query = defaultdict(set)
+    def _send(self, questions: list[tuple[Query, Any]]) -> None:
+        self._asked = questions
+        self._found: dict[tuple[Query, Any], list[Any]] = defaultdict(list)
+        self._unsent: dict[Query, set[Any]] = defaultdict(set)
         for query, key in questions:
-            keys_by_query[query].add(key)
-        found = defaultdict(list)
-        for query, keys in keys_by_query.items():
-            await self._cursor.execute(query, [list(keys)])
-            for key, value in await self._cursor.fetchall():
-                found[query, key].append(value)
-        return [found[question] for question in questions]
+            self._unsent[query].add(key)
+        self._send_next()
+
+    def _send_next(self) -> None:
+        self._query, keys = self._unsent.popitem()
+        array = list(keys)
+        dumped = self._values.get_dumper(array, PyFormat.BINARY).dump(array)
+        self._libpq.send_query_prepared(self._query.name.encode(), [dumped], [Format.BINARY], Format.BINARY)
+        if self._libpq.flush():
+            self._loop.add_writer(self._socket, self._write)
+
+    def _write(self) -> None:
+        try:
+            if not self._libpq.flush():
+                self._loop.remove_writer(self._socket)
+        except psycopg.Error as error:
+            self._break(error)
+
+    def _read(self) -> None:
+        try:
+            self._libpq.consume_input()
+            while self._in_flight and not self._libpq.is_busy() and not self._broken.done():
+                if result := self._libpq.get_result():
+                    self._take(result)
+                elif self._unsent:
+                    self._send_next()
+                else:
+                    self._answer([self._found[question] for question in self._asked])
+        except psycopg.Error as error:
+            self._break(error)
+
+    def _take(self, result: psycopg.pq.abc.PGresult) -> None:
+        if result.status != ExecStatus.TUPLES_OK:
+            raise psycopg.errors.error_from_result(result)
+        if result.ntuples:
+            self._values.set_pgresult(result, format=Format.BINARY)
+            for key, value in self._values.load_rows(0, result.ntuples, tuple):
+                self._found[self._query, key].append(value)
 
     async def _disconnect(self) -> None:
-        if self._cursor:
-            await self._cursor.connection.close()
-            self._cursor = None
+        if self._socket >= 0:
+            self._loop.remove_reader(self._socket)
+            self._loop.remove_writer(self._socket)
+            os.close(self._socket)
+            self._socket = -1
+        if self._connection:
+            await self._connection.close()
+            self._connection = None

@@ -11,7 +11,7 @@ from cache_app.batching import UnavailableError
 from cache_app.exact.entry import Entry, unpack
 from cache_app.exact.tombstones import Tombstones
 from cache_app.keyspace import Keyspace
-from cache_app.pipes import PostgresPipe, RedisPipe, Script
+from cache_app.pipes import PostgresPipe, Query, RedisPipe, Script
 
 _LEASE_MS = 3000
 _RENEW_SECONDS = 0.75
@@ -48,7 +48,8 @@ _STORE = Script(
     if redis.call('GET', KEYS[2]) == ARGV[1] then redis.call('DEL', KEYS[2]) end
     """,
 )
-_RECORDED = "SELECT fingerprint, packed FROM cache_app_storedentry WHERE fingerprint = ANY(%b)"
+_RECORDED = Query("SELECT fingerprint, packed FROM cache_app_storedentry WHERE fingerprint = ANY($1)")
+_SEEN_SLOTS = 2**20
 
 
 class Audience(Protocol):
@@ -72,6 +73,8 @@ class Lookup:
     """The id of an entry that was found and cannot be served."""
     too_old: bool = False
     last_purge: int = 0
+    leads_until: float = 0
+    """When its first lease ends, on the monotonic clock. A renewal is not confirmed, so it does not count."""
 
 
 class ExactTier:
@@ -87,17 +90,22 @@ class ExactTier:
         self._tombstones, self._reload_tombstones = tombstones, reload_tombstones
         self._checked_mark: tuple[int, bytes] | None = None
         self._leading: set[Lookup] = set()
+        self._seen = bytearray(_SEEN_SLOTS)
 
     async def look(self, lookup: Lookup) -> None:
         """Find an entry, or a leader to follow, or else become the leader."""
         lookup.leader = None
+        # A request that is new to this worker is likely a miss, which both servers must confirm. They do so at once.
+        recorded = self._ask_postgres(lookup) if self._is_first_sight(lookup.fingerprint) else None
         try:
             await self._look_in_redis(lookup)
         except UnavailableError:
             lookup.last_purge = self._tombstones.latest
         # What Redis holds is at least as new as the record, so after a refusal there the record is no better.
         if not (lookup.entry or lookup.leader or lookup.refused):
-            await self._look_in_postgres(lookup)
+            await self._look_in_postgres(lookup, recorded)
+        elif recorded:
+            recorded.cancel()
 
     async def fetch(self, lookup: Lookup, fingerprint: bytes) -> Entry | None:
         """Another request's entry, under this lookup's conditions."""
@@ -128,13 +136,20 @@ class ExactTier:
             await self.check_purges(await self._redis.ask((b"GET", self._keys.purge_mark)) or b"")
         lookup.last_purge = self._tombstones.latest
 
-    async def store(self, lookup: Lookup, entry: Entry, packed: bytes) -> None:
-        """Once this returns the entry is a hit on every worker. Without Redis, it is when Postgres has it."""
-        self._leading.discard(lookup)
+    async def store(self, lookup: Lookup, entry: Entry, packed: bytes, *, for_similar: bool = False) -> None:
+        """Once this returns the entry is a hit on every worker. Without Redis, it is when Postgres has it.
+
+        `for_similar` says that other requests than identical ones may be led to it.
+        """
         keys = self._keys.entry + entry.fingerprint, self._keys.flight + entry.fingerprint
-        lifetime_ms = max(1, int((entry.expires_at - time.time()) * 1000))
+        command = _STORE(*keys, lookup.request_id, packed, max(1, int((entry.expires_at - time.time()) * 1000)))
+        is_awaited = lookup in self._leading and time.monotonic() < lookup.leads_until - _RENEW_SECONDS
+        self._leading.discard(lookup)
+        if is_awaited and not (lookup.refused or for_similar):
+            self._redis.tell(command)  # A repeat that outruns it finds the lease, and waits.
+            return
         with suppress(UnavailableError):
-            await self._redis.ask(_STORE(*keys, lookup.request_id, packed, lifetime_ms))
+            await self._redis.ask(command)
 
     def release(self, lookup: Lookup, *, unshared: bool = False) -> None:
         """Stop leading without an entry."""
@@ -168,12 +183,14 @@ class ExactTier:
     async def _look_in_redis(self, lookup: Lookup) -> None:
         keys = self._keys.entry + lookup.fingerprint, self._keys.flight + lookup.fingerprint, self._keys.purge_mark
         while True:
+            asked_at = time.monotonic()
             answer = await self._redis.ask(_LOOK(*keys, lookup.refused, lookup.request_id, _LEASE_MS))
             if answer is None:
                 raise UnavailableError("Redis")
             mark, state, value = answer
             if state not in (_FOUND, _FOLLOW):
                 self._leading.add(lookup)
+                lookup.leads_until = asked_at + _LEASE_MS / 1000
             await self.check_purges(mark)
             lookup.last_purge = self._tombstones.latest
             if state != _FOUND:
@@ -182,9 +199,18 @@ class ExactTier:
             if self._accept(lookup, unpack(value)):
                 return
 
-    async def _look_in_postgres(self, lookup: Lookup) -> None:
+    def _is_first_sight(self, fingerprint: bytes) -> bool:
+        """A guess, from one byte for each slot. A wrong one costs only time."""
+        slot, mark = int.from_bytes(fingerprint[:3]) % _SEEN_SLOTS, fingerprint[3] | 1
+        was, self._seen[slot] = self._seen[slot], mark
+        return was != mark
+
+    def _ask_postgres(self, lookup: Lookup) -> asyncio.Future[list[bytes]] | None:
+        return self._postgres.ask((_RECORDED, lookup.fingerprint)) if self._postgres.available else None
+
+    async def _look_in_postgres(self, lookup: Lookup, asked: asyncio.Future[list[bytes]] | None = None) -> None:
         try:
-            found = await self._postgres.ask((_RECORDED, lookup.fingerprint))
+            found = await (asked or self._postgres.ask((_RECORDED, lookup.fingerprint)))
         except UnavailableError:
             return
         if found and self._accept(lookup, entry := unpack(found[0])):

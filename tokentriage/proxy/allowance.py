@@ -72,7 +72,7 @@ def settle(visit: Visit, reservation: Reservation) -> None:
 async def _reserve(visit: Visit, amounts: list[tuple[Limit, int]]) -> Reservation | None:
     if not amounts:
         return None
-    reservation = await visit.worker.counters.reserve(amounts, visit.started_at)
+    reservation = await visit.worker.advances.reserve(amounts, visit.started_at)
     if not (limit := reservation.refused_by):
         return reservation
     if limit.measure is not Measure.NANODOLLARS:

@@ -3,13 +3,15 @@
 import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from django.db import connection
 
-from cache_app.batching import Batcher
+from cache_app.batching import Batcher, UnavailableError
 from cache_app.directory import Directory
 from cache_app.exact.tombstones import Tombstones
 from cache_app.keyspace import Keyspace
+from cache_app.pipes import PostgresPipe, Query
 from cache_app.semantic.terms import Gate
 from evidence_app.budgets import recorded_use
 from evidence_app.calibration.gates import gates_in_force
@@ -24,6 +26,7 @@ _VERSIONS = """
         (SELECT coalesce(max(id), 0) FROM cache_app_purge)
     FROM cache_app_installation
 """
+_POLL = Query(f"SELECT unnest($1::text[]), ARRAY[a, b, c]::bigint[] FROM ({_VERSIONS}) versions(a, b, c)")
 
 
 class LiveConfig(Batcher[None, None]):
@@ -43,22 +46,32 @@ class LiveConfig(Batcher[None, None]):
         self.loaded = asyncio.Event()
         self.recorded_use: dict[str, int] = {}
         self._next_use_reading = 0.0
-        self._version: int | None = None
+        self._versions: list[int | None] = [None]
         self._thread = ThreadPoolExecutor(1, "configuration")
         super().__init__()
 
-    async def keep_polling(self) -> None:
+    async def keep_polling(self, postgres: PostgresPipe) -> None:
+        """A thread that runs takes the interpreter from the requests, so it is woken only if there is work."""
         while True:
             await asyncio.sleep(POLL_SECONDS)
-            self.tell(None)
+            is_current = False
+            with suppress(UnavailableError):
+                is_current = await postgres.ask((_POLL, "versions")) == [self._versions]
+            if not is_current or self._is_use_due():
+                self.tell(None)
 
     async def _connect(self) -> None:
-        await self._exchange([])
+        await self._loop.run_in_executor(self._thread, self._read)
         self.loaded.set()
 
-    async def _exchange(self, questions: list[None]) -> list[None]:
-        await self._loop.run_in_executor(self._thread, self._read)
-        return questions
+    def _send(self, questions: list[None]) -> None:
+        def end(reading: asyncio.Future[None]) -> None:
+            if error := reading.exception():
+                self._break(error)
+            else:
+                self._answer(questions)
+
+        self._loop.run_in_executor(self._thread, self._read).add_done_callback(end)
 
     async def _disconnect(self) -> None:
         self._thread.submit(lambda: connection.close())
@@ -70,14 +83,19 @@ class LiveConfig(Batcher[None, None]):
         self.prices = snapshots.load(snapshot_id)
         if last_purge > self.tombstones.latest:
             self.tombstones.refresh()
-        if version != self._version:
+        if version != self._versions[0]:
             self.keys = Keyspace.load()
             directory = Directory.load()
             # Read first, so that no budget is in force before it is known what has been spent of it.
             self.recorded_use = recorded_use(directory.limits, time.time())
             gates = {kind: gates_in_force(kind) for kind in (Kind.SEMANTIC, Kind.NORMALIZED)}
             self.directory, self.gates = directory, gates
-            self._version, self._next_use_reading = version, time.time() + 1
-        if self.directory.limits and (now := time.time()) >= self._next_use_reading:
+            self._next_use_reading = time.time() + 1
+        self._versions = [version, snapshot_id, last_purge]
+        if self._is_use_due():
+            now = time.time()
             self.recorded_use = recorded_use(self.directory.limits, now)
             self._next_use_reading = now + max(1, 50 * (time.time() - now))
+
+    def _is_use_due(self) -> bool:
+        return bool(self.directory.limits) and time.time() >= self._next_use_reading

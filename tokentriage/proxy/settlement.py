@@ -78,7 +78,8 @@ async def _record_and_store(visit: Visit, reply: Reply, body: bytes, content_typ
     entry = visit.entry(content_type, body)
     outcome.not_stored = _reason_not_to_store(visit, reply, entry)
     answer = "" if outcome.not_stored else reply.text
-    if visit.probe and visit.probe.is_served:
+    is_indexed = visit.probe and visit.probe.is_served
+    if visit.probe and is_indexed:
         await semantic.remember(visit, visit.probe, entry, answer)
     if outcome.not_stored:
         visit.record()
@@ -90,7 +91,7 @@ async def _record_and_store(visit: Visit, reply: Reply, body: bytes, content_typ
             await trial.remember(visit, entry)
         packed = pack(entry)
         visit.record(b"" if worker.journal.failure else frame(Record.ENTRY, packed))
-        await worker.exact.store(lookup, entry, packed)
+        await worker.exact.store(lookup, entry, packed, for_similar=bool(visit.alias or is_indexed))
     if visit.probe and not visit.probe.is_served:
         semantic.observe(visit, visit.probe, entry, answer)
 

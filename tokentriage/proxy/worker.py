@@ -8,6 +8,7 @@ from functools import partial
 
 from django.conf import settings
 
+from cache_app.advances import Advances
 from cache_app.counters import Counters
 from cache_app.exact.pointers import Pointers
 from cache_app.exact.tier import ExactTier
@@ -33,6 +34,7 @@ class Worker:
     ownership: Ownership
     matcher: MatcherLink
     counters: Counters
+    advances: Advances
     pointers: Pointers
     prefixes: Recurrence
     sampler: Sampler | None
@@ -58,9 +60,17 @@ async def running_worker(port: int, local_workers: int = 1) -> AsyncIterator[Wor
         exact = ExactTier(redis, postgres, config.keys, config.tombstones, partial(config.ask, None))
         matcher = MatcherLink(settings.DATA_FOLDER.socket("matcher", port), settings.EMBEDDER)
         presence = Presence(redis, config.keys, journal, local_workers)
-        chores = (journal.keep_sealing, config.keep_polling, exact.renew_leases, matcher.keep_connected)
+        chores = (
+            journal.keep_sealing,
+            partial(config.keep_polling, postgres),
+            exact.renew_leases,
+            matcher.keep_connected,
+        )
         for chore in (*chores, presence.keep_beating):
             stack.callback(asyncio.create_task(chore()).cancel)
+        counters = Counters(redis, config.keys, lambda name: config.recorded_use.get(name, 0), lambda: presence.workers)
+        advances = Advances(counters)
+        stack.callback(advances.give_back_all)
         yield Worker(
             config=config,
             redis=redis,
@@ -70,9 +80,8 @@ async def running_worker(port: int, local_workers: int = 1) -> AsyncIterator[Wor
             exact=exact,
             ownership=Ownership(redis, postgres, config.keys),
             matcher=matcher,
-            counters=Counters(
-                redis, config.keys, lambda name: config.recorded_use.get(name, 0), lambda: presence.workers
-            ),
+            counters=counters,
+            advances=advances,
             pointers=Pointers(redis, config.keys),
             prefixes=Recurrence(),
             sampler=Sampler() if environment.sampling == "on" else None,
