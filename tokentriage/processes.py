@@ -18,6 +18,7 @@ def web(fd: str, workers: str) -> None:
     import uvicorn
 
     from tokentriage.asgi import Application  # Its models need Django set up.
+    from tokentriage.proxy.connection import HEAD_SECONDS, Connection
 
     with suppress(ValueError, OSError):  # Each stream holds two sockets, and the usual limit is 1,024.
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -26,7 +27,7 @@ def web(fd: str, workers: str) -> None:
     config = uvicorn.Config(
         Application(listener.getsockname()[1], int(workers)),
         loop="uvloop",
-        http="httptools",
+        http=Connection,
         ws="none",
         lifespan="on",
         log_config=None,
@@ -34,8 +35,7 @@ def web(fd: str, workers: str) -> None:
         proxy_headers=False,
         server_header=False,
         backlog=4096,
-        # Longer than any common client or load balancer keeps an idle connection, so that they close it first.
-        timeout_keep_alive=95,
+        timeout_keep_alive=HEAD_SECONDS,
         timeout_graceful_shutdown=round(settings.ENVIRONMENT.shutdown_seconds),
     )
     config.load()

@@ -42,7 +42,7 @@ class Client:
         chunks: list[bytes] = []
         received = 0
         while max(size, received) <= limit:
-            message = await self._receive_in_time()
+            message = await (self._receive() if "is_whole" in self.scope else self._receive_in_time())
             if message["type"] != "http.request":
                 raise client_left()
             chunks.append(message["body"])
@@ -76,6 +76,8 @@ class Client:
     async def reply(self, status: int, headers: Headers, body: bytes) -> None:
         headers.append((b"content-length", b"%d" % len(body)))
         self.has_started = True
+        if (wire := self.scope.get("wire")) and self.scope["method"] != "HEAD":
+            wire.keep_next()
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
         await self._send({"type": "http.response.body", "body": body})
 

@@ -1,0 +1,77 @@
+"""uvicorn's HTTP connection, with the limits that it lacks and one write for each plain reply."""
+
+import asyncio
+from typing import Any, cast
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+MAX_HEAD_BYTES = 256 * 2**10
+HEAD_SECONDS = 95
+"""Longer than any common client or load balancer keeps an idle connection, so that they close it first."""
+
+
+class Wire:
+    """A transport that can keep a reply's head until its body, which then costs one packet and one wake-up."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._kept: bytes | None = None
+        self.is_closing, self.close = transport.is_closing, transport.close
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def keep_next(self) -> None:
+        self._kept = b""
+
+    def write(self, data: bytes) -> None:
+        kept, self._kept = self._kept, None
+        if kept is None:
+            self._transport.write(data)
+        elif kept:
+            self._transport.writelines((kept, data))
+        else:
+            self._kept = data
+
+
+class Connection(HttpToolsProtocol):
+    _head_bytes = 0
+    """Received since the last piece of a body or the end of the last head. The parser holds them all in memory."""
+    _timer: asyncio.TimerHandle
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        self._wire = Wire(transport)
+        super().connection_made(transport)
+        self.transport = cast(asyncio.Transport, self._wire)
+        self._timer = self.loop.call_later(HEAD_SECONDS, self._close_if_stuck, None)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._head_bytes += len(data)
+        super().data_received(data)
+        if self._head_bytes > MAX_HEAD_BYTES:
+            self.send_400_response(f"The request's address and headers are over {MAX_HEAD_BYTES // 2**10} KB.")
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = 0
+        cast(dict[str, Any], self.scope)["wire"] = self._wire
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        cast(dict[str, Any], self.scope)["is_whole"] = True
+        super().on_message_complete()
+
+    def _close_if_stuck(self, idle_after: object) -> None:
+        """uvicorn's own timer starts only after a reply, and stops at the first byte of the next request."""
+        is_idle = self.cycle is None or self.cycle.response_complete
+        if is_idle and self.cycle is idle_after:
+            self.transport.close()
+        else:
+            self._timer = self.loop.call_later(HEAD_SECONDS, self._close_if_stuck, self.cycle if is_idle else None)
