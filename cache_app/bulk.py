@@ -1,13 +1,15 @@
 """Bulk writes to Postgres, and the locks that order them."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any
 
 from django.db import connection
 from django.db.models import QuerySet
+
+from cache_app.turns import in_turns, rows_in_turns
 
 
 class Lock(IntEnum):
@@ -29,7 +31,7 @@ def hold(lock: Lock, *, shared: bool = False) -> None:
         cursor.execute(f"SELECT pg_advisory_xact_lock{'_shared' if shared else ''}(%s)", [lock.value])
 
 
-def stage(table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+def stage(table: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     """COPY rows into a temporary table with these columns of `table`, and return its name.
 
     COPY cannot skip or update what is already there; an INSERT from the staged rows can.
@@ -45,9 +47,19 @@ def stage(table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> 
         types = [column.type_code for column in cursor.description]
         with cursor.copy(f"COPY {staged} FROM STDIN (FORMAT BINARY)") as copy:
             copy.set_types(types)
-            for row in rows:
+            for row in in_turns(rows):
                 copy.write_row(row)
     return staged
+
+
+def insertion(table: str, columns: Sequence[str], staged: str) -> str:
+    """The start of the statement that moves staged rows into their table, in the order that they were staged in."""
+    return f"INSERT INTO {table} ({', '.join(columns)}) SELECT * FROM {staged} WHERE {rows_in_turns()}"
+
+
+def insert(table: str, columns: Sequence[str], rows: Iterable[Sequence[Any]], on_conflict: str = "DO NOTHING") -> None:
+    with connection.cursor() as cursor:
+        cursor.execute(f"{insertion(table, columns, stage(table, columns, rows))} ON CONFLICT {on_conflict}")
 
 
 def delete_in_chunks(rows: QuerySet) -> None:

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from django.db import connection
 from msgspec import Struct
 
 from cache_app.batching import UnavailableError
-from cache_app.bulk import stage
+from cache_app.bulk import insert
 from cache_app.directory import Caller
 from cache_app.keyspace import Keyspace
 from cache_app.models import IssuedId
@@ -80,6 +79,4 @@ class Ownership:
 def save_issued(batch: Sequence[Issued]) -> None:
     table, columns = IssuedId._meta.db_table, ("name", "project_id", "issued_at")
     rows = [(name, ids.project_id, datetime.fromtimestamp(ids.at, UTC)) for ids in batch for name in ids.names]
-    staged = stage(table, columns, rows)
-    with connection.cursor() as cursor:
-        cursor.execute(f"INSERT INTO {table} ({', '.join(columns)}) SELECT * FROM {staged} ON CONFLICT DO NOTHING")
+    insert(table, columns, rows)

@@ -23,7 +23,10 @@ from evidence_app.gap_marks import GapMark
 logger = logging.getLogger(__name__)
 
 SUFFIX = ".journal1"
-SEAL_SECONDS = 0.25
+_FLUSH_SECONDS = 0.25
+_MOST_FLUSHES = 4
+"""A busy worker keeps a segment for this many flushes, as each load has a cost of its own."""
+_BUSY_BYTES = 32 * 2**10
 _MAX_BACKLOG_BYTES = 64 * 2**20
 _HEADER = struct.Struct("<IIB")
 
@@ -58,6 +61,7 @@ class Journal:
         self.name = os.urandom(8).hex()
         self._folder, self._mark = folder, GapMark(folder, self.name)
         self._segment: int | None = None
+        self._new_bytes = 0
         self._backlog: deque[bytes] = deque()
         self._backlog_bytes = 0
         self._failed_at = 0.0
@@ -82,17 +86,27 @@ class Journal:
         return self._backlog_bytes > _MAX_BACKLOG_BYTES
 
     async def keep_sealing(self) -> None:
+        flushes = 0
         while True:
-            await asyncio.sleep(SEAL_SECONDS)
-            if (segment := self._detach()) is not None:
-                await asyncio.to_thread(self._seal, segment)
+            await asyncio.sleep(_FLUSH_SECONDS)
+            is_busy, self._new_bytes, flushes = self._new_bytes > _BUSY_BYTES, 0, flushes + 1
+            segment = self._duplicate() if is_busy and flushes < _MOST_FLUSHES else None
+            if segment is None:
+                segment, flushes = self._detach(), 0
+            if segment is not None:
+                await asyncio.to_thread(self._flush_and_close, segment)
 
     def close(self) -> None:
         if (segment := self._detach()) is not None:
-            self._seal(segment)
+            self._flush_and_close(segment)
         if self._backlog:
             logger.error("%d rows could not be written and are lost", len(self._backlog))
         self._mark.release()
+
+    def _duplicate(self) -> int | None:
+        with suppress(OSError):
+            return None if self._segment is None or self.failure else os.dup(self._segment)
+        return None
 
     def _detach(self) -> int | None:
         while self._backlog and self._write(self._backlog[0]):
@@ -119,6 +133,7 @@ class Journal:
                 os.close(self._segment)
                 self._segment = None
             return False
+        self._new_bytes += written
         return True
 
     def _open(self) -> int:
@@ -134,7 +149,7 @@ class Journal:
             raise
         return segment
 
-    def _seal(self, segment: int) -> None:
+    def _flush_and_close(self, segment: int) -> None:
         try:
             os.fsync(segment)
             folder = os.open(self._folder, os.O_RDONLY)

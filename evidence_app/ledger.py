@@ -11,7 +11,8 @@ from uuid import UUID
 from django.db import connection
 from msgspec.structs import astuple
 
-from cache_app.bulk import Lock, hold, stage
+from cache_app.bulk import Lock, hold, insertion, stage
+from cache_app.turns import in_turns
 from evidence_app import rollups, tariffs
 from evidence_app.ids import first_id_at, time_of
 from evidence_app.models import BandEdge, CostState
@@ -50,19 +51,16 @@ def save_outcomes(outcomes: Sequence[Outcome]) -> None:
     latest = {outcome.id: outcome for outcome in sorted(outcomes, key=attrgetter("revision"))}.values()
     for month in {Grain.MONTH.floor(time_of(start)) for start in {outcome.id[:6] for outcome in latest}}:
         ensure_partition(month)
-    tariffs.save(usage.tariff for outcome in latest for usage in _usages(outcome) if usage)
+    tariffs.save(usage.tariff for outcome in in_turns(latest) for usage in _usages(outcome) if usage)
     edges = sorted({0, *BandEdge.objects.values_list("tokens", flat=True)})
-    staged = stage(ROWS, _COLUMNS, [_columns(outcome, edges) for outcome in latest])
+    staged = stage(ROWS, _COLUMNS, [_columns(outcome, edges) for outcome in in_turns(latest)])
     if revised := [UUID(bytes=outcome.id) for outcome in latest if outcome.revision]:
         rollups.apply(
             f"DELETE FROM {ROWS} r USING {staged} s WHERE r.id = ANY(%(ids)s) AND r.id = s.id "
             "AND r.revision < s.revision RETURNING r.*, -1 AS sign",
             {"ids": revised},
         )
-    rollups.apply(
-        f"INSERT INTO {ROWS} ({', '.join(_COLUMNS)}) SELECT * FROM {staged} "
-        "ON CONFLICT DO NOTHING RETURNING *, 1 AS sign"
-    )
+    rollups.apply(f"{insertion(ROWS, _COLUMNS, staged)} ON CONFLICT DO NOTHING RETURNING *, 1 AS sign")
 
 
 def cost_of(usage: Usage, prices: PriceList) -> tuple[CostState, Decimal | None, Decimal | None]:

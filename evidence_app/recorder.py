@@ -16,6 +16,7 @@ from django.utils import timezone
 from cache_app.exact.record import save_entries
 from cache_app.exact.tombstones import Tombstones
 from cache_app.ownership import Issued, save_issued
+from cache_app.turns import giving_way, in_turns
 from evidence_app import gaps, journal
 from evidence_app.calibration import pairs
 from evidence_app.erasure import without_erased_namespaces
@@ -30,6 +31,8 @@ logger = logging.getLogger(__name__)
 _BATCH_BYTES = 16 * 2**20
 _BATCH_SEGMENTS = 200
 _IDLE_SECONDS = 0.1
+_UNHURRIED_SECONDS = 2
+"""Until the oldest waiting row is this old, requests come first."""
 # What a record that can never be loaded raises, as opposed to a server that is away.
 _BAD_RECORD = (DataError, ValueError, OverflowError)
 
@@ -52,7 +55,8 @@ class Recorder:
         while True:
             stopping = should_stop()
             try:
-                self.load_all()
+                with giving_way(until=(journal.oldest_start(self._folder) or 0) + _UNHURRIED_SECONDS):
+                    self.load_all()
                 if failing:
                     logger.info("Rows are being recorded again")
                 failing = False
@@ -76,7 +80,7 @@ class Recorder:
                     if segment := journal.claim(path):
                         content = locks.enter_context(segment).read()
                         claimed.append(path)
-                        frames.extend(journal.read_frames(content))
+                        frames.extend(in_turns(journal.read_frames(content)))
                         size += len(content)
                     if size > _BATCH_BYTES or len(claimed) == _BATCH_SEGMENTS:
                         break
@@ -113,8 +117,8 @@ class Recorder:
         if issued := payloads[Record.ISSUED]:
             save_issued([_decode_issued(payload) for payload in issued])
         if sampled := payloads[Record.SAMPLE]:
-            samples.save([_decode_sampled(payload) for payload in sampled], self._tombstones)
+            samples.save([_decode_sampled(payload) for payload in in_turns(sampled)], self._tombstones)
         if matches := payloads[Record.NORMALIZED_MATCH]:
             pairs.log_normalized([_decode_match(payload) for payload in matches], self._tombstones)
         if outcomes := payloads[Record.OUTCOME]:
-            save_outcomes(without_erased_namespaces([_decode_outcome(payload) for payload in outcomes]))
+            save_outcomes(without_erased_namespaces([_decode_outcome(payload) for payload in in_turns(outcomes)]))

@@ -9,22 +9,27 @@ from operator import itemgetter
 from typing import Any
 from uuid import UUID
 
-from django.db import connection, transaction
+from django.db import transaction
 from django.db.models import Q, QuerySet, Sum
 from django.utils import timezone
 from redis import RedisError
 
-from cache_app.bulk import Lock, delete_in_chunks, hold, stage
+from cache_app.bulk import Lock, delete_in_chunks, hold, insert
 from cache_app.exact.entry import Entry, unpack
 from cache_app.exact.tombstones import Tombstones
 from cache_app.fingerprint import name_digest
 from cache_app.keyspace import Keyspace, blocking_redis
 from cache_app.models import IndexedQuestion, Purge, StoredEntry
 from cache_app.policy import MAX_TTL_SECONDS
+from cache_app.turns import in_turns
 
 _TABLE = StoredEntry._meta.db_table
 _COLUMNS = [field.attname for field in StoredEntry._meta.concrete_fields]
 _in_order: Callable[[dict[str, Any]], tuple[Any, ...]] = itemgetter(*_COLUMNS)
+_KEEP_NEWER = (
+    f"(fingerprint) DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in _COLUMNS)} "
+    f"WHERE excluded.created_at > {_TABLE}.created_at"
+)
 _CHUNK = 5000
 
 
@@ -69,19 +74,14 @@ def save_entries(packed_entries: Sequence[bytes], tombstones: Tombstones) -> Non
     tombstones.refresh()
     newest: dict[bytes, tuple[Entry, bytes]] = {}
     purged = []
-    for packed in packed_entries:
+    for packed in in_turns(packed_entries):
         entry = unpack(packed)
         if tombstones.covers(entry):
             purged.append(entry.fingerprint)
         elif entry.fingerprint not in newest or entry.created_at > newest[entry.fingerprint][0].created_at:
             newest[entry.fingerprint] = entry, packed
-    staged = stage(_TABLE, _COLUMNS, [_columns(*pair) for pair in newest.values()])
-    with connection.cursor() as cursor:
-        cursor.execute(
-            f"INSERT INTO {_TABLE} ({', '.join(_COLUMNS)}) SELECT * FROM {staged} ORDER BY fingerprint "
-            f"ON CONFLICT (fingerprint) DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in _COLUMNS)} "
-            f"WHERE excluded.created_at > {_TABLE}.created_at"
-        )
+    # In one order, so that two recorders cannot deadlock.
+    insert(_TABLE, _COLUMNS, [_columns(*newest[fingerprint]) for fingerprint in in_turns(sorted(newest))], _KEEP_NEWER)
     if purged:
         with suppress(RedisError):  # No worker would serve them; this only removes their text sooner.
             _forget(Keyspace.load(), purged)

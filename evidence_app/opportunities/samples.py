@@ -5,18 +5,19 @@ from datetime import timedelta
 from uuid import UUID
 
 import msgspec
-from django.db import connection, transaction
+from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet, Sum
 from django.utils import timezone
 from msgspec import Struct
 
-from cache_app.bulk import Lock, delete_in_chunks, hold, stage
+from cache_app.bulk import Lock, delete_in_chunks, hold, insert
 from cache_app.directory import Directory
 from cache_app.exact.entry import Entry
 from cache_app.exact.tombstones import Tombstones
 from cache_app.models import Project, Rule
 from cache_app.pacing import GROWN_WITHIN
 from cache_app.policy import Policy
+from cache_app.turns import in_turns
 from evidence_app.ids import first_id_at, time_of
 from evidence_app.models import Analysis, Sample
 from evidence_app.opportunities.events import Event
@@ -40,10 +41,8 @@ def save(sampled: Sequence[Sampled], tombstones: Tombstones) -> None:
     """Safe to repeat. Call it in a transaction."""
     hold(Lock.PURGE, shared=True)
     tombstones.refresh()
-    if rows := [_columns(one) for one in sampled if not tombstones.covers(one.asker)]:
-        staged = stage(_TABLE, list(rows[0]), [list(row.values()) for row in rows])
-        with connection.cursor() as cursor:
-            cursor.execute(f"INSERT INTO {_TABLE} ({', '.join(rows[0])}) SELECT * FROM {staged} ON CONFLICT DO NOTHING")
+    if rows := [_columns(one) for one in in_turns(sampled) if not tombstones.covers(one.asker)]:
+        insert(_TABLE, list(rows[0]), [list(row.values()) for row in rows])
 
 
 def _columns(one: Sampled) -> dict[str, object]:

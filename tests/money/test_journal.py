@@ -1,7 +1,9 @@
 """No record is lost or doubled between a worker and Postgres."""
 
+import asyncio
 import errno
 import os
+import stat
 import time
 from unittest.mock import Mock
 
@@ -13,6 +15,7 @@ from hypothesis import strategies as st
 from cache_app.exact.entry import Entry, pack
 from cache_app.exact.record import EntryFilter, delete_expired, purge
 from cache_app.models import StoredEntry
+from cache_app.turns import giving_way
 from evidence_app import journal
 from evidence_app.ids import new_id
 from evidence_app.journal import Journal, Record, frame, read_frames
@@ -117,3 +120,28 @@ def test_expired_entries_are_deleted(tmp_path):
     write_and_load(tmp_path, entry_frame(key, b"old", lifetime=-1), entry_frame(key, b"live"))
     delete_expired()
     assert list(StoredEntry.objects.values_list("fingerprint", flat=True)) == [b"live"]
+
+
+@pytest.mark.django_db
+def test_a_load_that_gives_way_loads_everything(tmp_path):
+    key = new_key()
+    with giving_way(until=time.time() + 60):
+        write_and_load(tmp_path, *(row_frame(key) + entry_frame(key, b"%d" % number) for number in range(200)))
+    assert (Row.objects.count(), StoredEntry.objects.count()) == (200, 200)
+
+
+def test_a_busy_worker_flushes_as_often_as_a_quiet_one_and_hands_over_every_fourth_time(tmp_path, monkeypatch):
+    writer, finished_at_each_turn, flushed = Journal(tmp_path), [], []
+
+    async def work(_):
+        finished = [segment for path in journal.segments(tmp_path) if (segment := journal.claim(path))]
+        finished_at_each_turn.append(len([segment.close() for segment in finished]))
+        if len(finished_at_each_turn) == 9:
+            raise asyncio.CancelledError
+        writer.append(frame(Record.SAMPLE, b"x" * 100_000))
+
+    monkeypatch.setattr(asyncio, "sleep", work)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: flushed.append(stat.S_ISDIR(os.fstat(descriptor).st_mode)))
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(writer.keep_sealing())
+    assert (finished_at_each_turn, flushed.count(False)) == ([0, 0, 0, 0, 1, 1, 1, 1, 2], 8)

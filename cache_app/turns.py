@@ -1,0 +1,43 @@
+"""Lets a bulk write give way to the requests that share its core.
+
+The kernel takes a core from a busy process only at its next tick, which is several times as long as a whole request.
+Lowering the writer's priority does not change that, and would starve it under load. So it pauses by itself, and only
+for as long as it has time to spare.
+"""
+
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+_ITEMS_A_TURN = 8
+_until = ContextVar("giving way until", default=0.0)
+
+
+@contextmanager
+def giving_way(until: float) -> Iterator[None]:
+    token = _until.set(until)
+    try:
+        yield
+    finally:
+        _until.reset(token)
+
+
+def in_turns(items: Iterable[Item]) -> Iterator[Item]:
+    until = _until.get()
+    for count, item in enumerate(items, 1):
+        yield item
+        if not count % _ITEMS_A_TURN and time.time() < until:
+            os.sched_yield()
+
+
+def rows_in_turns() -> str:
+    """The same for Postgres, as a condition that every row meets."""
+    if (seconds := _until.get() - time.time()) <= 0:
+        return "true"
+    has_time = f"clock_timestamp() < statement_timestamp() + interval '{seconds:.3f} s'"
+    return f"CASE WHEN random() * {_ITEMS_A_TURN} < 1 AND {has_time} THEN pg_sleep(0.001) IS NOT NULL ELSE true END"
