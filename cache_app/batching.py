@@ -79,14 +79,15 @@ class Batcher(ABC, Generic[Question, Answer]):
     async def _run(self) -> None:
         reported = False
         while True:
-            self._broken = self._loop.create_future()
             try:
                 async with asyncio.timeout(_GIVE_UP_SECONDS) as self._deadline:
                     await self._connect()
                     self._deadline.reschedule(None)
                     if reported:
                         logger.info("%s is back", self.name)
-                    self.available, self._is_busy, reported = True, False, False
+                    # Only now, so that a late answer to a batch that was given up on is ignored.
+                    self._broken, self._in_flight, self._is_busy = self._loop.create_future(), [], False
+                    self.available, reported = True, False
                     self._tried.set()
                     await self._broken
             except Exception as error:  # Whatever a driver raises, requests must go on without the server.

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, Decimal
 from enum import StrEnum
+from functools import lru_cache
 
 _NANO = Decimal(10**9)
 
@@ -21,7 +22,12 @@ class Span(StrEnum):
 
     def label(self, now: float) -> str:
         """The same throughout one UTC minute, day or month."""
-        return time.strftime({"minute": "%Y%m%d%H%M", "day": "%Y%m%d", "month": "%Y%m"}[self], time.gmtime(now))
+        return _label(self, int(now) // 60)
+
+
+@lru_cache(maxsize=16)
+def _label(span: Span, minute: int) -> str:
+    return time.strftime({"minute": "%Y%m%d%H%M", "day": "%Y%m%d", "month": "%Y%m"}[span], time.gmtime(minute * 60))
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,6 +19,10 @@ def as_text(request_id: bytes) -> str:
     return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
 
 
+def timestamp_of(request_id: bytes) -> float:
+    return int.from_bytes(request_id[:6]) / 1000
+
+
 def time_of(request_id: bytes) -> datetime:
     return EPOCH + int.from_bytes(request_id[:6]) * _MILLISECOND
 

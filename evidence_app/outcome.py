@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from cache_app.exact.entry import Entry
+from evidence_app.ids import timestamp_of
 from pricing_app.cards import PriceList
 from pricing_app.usage import Usage
 
@@ -108,4 +109,4 @@ class Outcome(Struct, array_like=True, gc=False):
     def match(self, status: Status, kind: Kind | None, entry: Entry, prices: PriceList) -> None:
         self.status, self.kind, self.reason = status, kind, ""
         self.source_request, self.source_duration_ms = entry.id, entry.duration_ms
-        self.source_usage = entry.usage and prices.timed(entry.usage, int.from_bytes(self.id[:6]) / 1000)
+        self.source_usage = entry.usage and prices.timed(entry.usage, timestamp_of(self.id))

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from cache_app.providers.dialect import Api, Dialect, Flaw, Json, Question, Reader, asks_for_json, last_user_text
 from cache_app.providers.needs import Bypass, Needs, member, objects
-from cache_app.providers.openai_usage import count, read_usage
+from cache_app.providers.openai_usage import count, read_usage, search_fee
 from pricing_app.usage import Tariff, Usage
 
 # Models that search the web with no tool in the request.
@@ -118,8 +118,7 @@ class ChatReader(Reader):
             fees["web_search"] = count(self._reported["server_tool_use_details"], "web_search_requests")
         elif self.tariff.provider in ("openai", "azure") and "-search-" in self.tariff.model:
             # OpenAI's search models search once for each request and do not report it.
-            size = member(self.request.get("web_search_options"), "search_context_size")
-            fees[f"web_search_{size}" if size in ("low", "high") else "web_search"] = 1
+            fees[search_fee(member(self.request.get("web_search_options"), "search_context_size"))] = 1
         return read_usage(self._reported, self.tariff, self._model, self._tier, fees)
 
     def _judge(self) -> Flaw | None:

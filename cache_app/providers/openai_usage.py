@@ -34,6 +34,10 @@ def served(tariff: Tariff, model: Any, tier: Any, **more: Any) -> Tariff:
     )
 
 
+def search_fee(context_size: Any) -> str:
+    return f"web_search_{context_size}" if context_size in ("low", "high") else "web_search"
+
+
 def read_usage(usage: Json | None, tariff: Tariff, model: Any, tier: Any, fees: dict[str, int]) -> Usage | None:
     if not usage:
         return None
@@ -41,7 +45,7 @@ def read_usage(usage: Json | None, tariff: Tariff, model: Any, tier: Any, fees: 
     if usage.get(f"{prompt}_tokens") is None:
         return None
     if size := usage.get("search_context_size"):  # Perplexity charges each request for its search.
-        fees = {"web_search" if size not in ("low", "high") else f"web_search_{size}": 1} | fees
+        fees = {search_fee(size): 1} | fees
     charged = tuple(sorted((tool, calls) for tool, calls in fees.items() if calls)) if fees else ()
     tariff = served(tariff, model, tier or usage.get("service_tier"), fees=charged)
     return Usage(tariff, _tokens(usage, prompt, completion), _reported_usd(usage))

@@ -137,3 +137,12 @@ def test_a_rate_limit_says_when_to_come_back(tenant, limit):
     assert [response.status_code for response in responses] == [200, 200, 200, 429]
     assert responses[-1].headers["x-should-retry"] == "true"
     assert 0 < int(responses[-1].headers["retry-after"]) <= 60
+
+
+def test_a_large_budget_ends_up_holding_just_what_was_spent(product, tenant):
+    capped = tenant.colleague(budget={"usd": 10_000})
+    with ThreadPoolExecutor(4) as pool:
+        assert {r.status_code for r in pool.map(capped.send, [question(f"Q{n}", **DEAR) for n in range(40)])} == {200}
+    (counter,) = counters(product, capped)
+    with redis.Redis.from_url(product.servers.redis_url) as client:
+        eventually(lambda: int(client.hget(counter, "used")) == 40 * 6_500_000)

@@ -6,6 +6,7 @@ from cache_app.fingerprint import fingerprint, rescoped
 from cache_app.policy import Scope
 from cache_app.providers.dialect import Flaw
 from cache_app.semantic.catalogue import MAX_ANSWER_CHARACTERS
+from evidence_app.ids import timestamp_of
 from evidence_app.journal import Record, frame
 from evidence_app.opportunities.events import MAX_TEXT_BYTES, Event, Text, draw_of
 from evidence_app.opportunities.samples import Sampled
@@ -28,7 +29,7 @@ def sample(visit: Visit) -> None:
     if not (rate := sampler.admit(outcome.project_id, draw, len(visit.body) * has_text, visit.started_at)):
         return
     entry, context = visit.entry(), rescoped(visit.context, Scope.PROJECT, 0)
-    at = int.from_bytes(outcome.id[:6]) / 1000
+    at = timestamp_of(outcome.id)
     event = Event(
         at=at,
         ended_at=at + outcome.duration_ms / 1000,

@@ -1,0 +1,120 @@
+"""A worker's shared connections give each caller its own answer, and come back after a break."""
+
+import asyncio
+import time
+from contextlib import asynccontextmanager
+from uuid import uuid4
+
+import pytest
+from django.conf import settings
+from hypothesis import given
+from hypothesis import settings as examples
+from hypothesis import strategies as st
+
+from cache_app.advances import Advances
+from cache_app.batching import UnavailableError
+from cache_app.counters import Counters
+from cache_app.keyspace import Keyspace, blocking_redis
+from cache_app.limits import Limit, Measure, Span
+from cache_app.pipes import PostgresPipe, Query, RedisPipe, Script
+
+pytestmark = pytest.mark.usefixtures("django_db_setup")
+
+
+@asynccontextmanager
+async def opened(pipe):
+    await pipe.started()
+    try:
+        yield pipe
+    finally:
+        await pipe.close()
+
+
+async def recovered(pipe):
+    async with asyncio.timeout(20):
+        while not pipe.available:  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+
+
+@pytest.fixture(autouse=True)
+def _patient_and_alone(monkeypatch):
+    for pipe in (RedisPipe, PostgresPipe):
+        monkeypatch.setattr(pipe, "patience_seconds", 20)
+    monkeypatch.setattr(Query, "registry", [])
+
+
+def test_redis_answers_in_order_whatever_their_size_and_refusals_are_none():
+    async def run():
+        texts = [b"a" * size for size in (0, 3_000_000, 1)]
+        async with opened(RedisPipe(settings.REDIS_URL)) as redis:
+            asked = [redis.ask(command) for text in texts for command in ((b"ECHO", text), (b"NO-SUCH",))]
+            assert await asyncio.gather(*asked) == [answer for text in texts for answer in (text, None)]
+
+    asyncio.run(run())
+
+
+@pytest.mark.parametrize("fault", [("SCRIPT", "FLUSH"), ("CLIENT", "KILL", "TYPE", "normal")])
+def test_redis_comes_back_with_its_scripts(fault):
+    script = Script(0, "return 7")
+
+    async def run():
+        async with opened(RedisPipe(settings.REDIS_URL)) as redis:
+            blocking_redis().execute_command(*fault)
+            with pytest.raises(UnavailableError):
+                await redis.ask(script())
+            await recovered(redis)
+            assert await redis.ask(script()) == 7
+
+    asyncio.run(run())
+
+
+def test_postgres_answers_several_queries_in_one_batch_larger_than_its_socket():
+    length = Query("SELECT key, length(key) FROM unnest($1::text[]) key")
+    twice = Query("SELECT key, key FROM unnest($1::bytea[]) key, generate_series(1, 2) WHERE key <> 'none'")
+
+    async def run():
+        async with opened(PostgresPipe(settings.DATABASE_URL)) as postgres:
+            questions = [(length, "é" * 2_000_000), (twice, b"\0"), (twice, b"none"), (length, "a"), (length, "a")]
+            assert await asyncio.gather(*map(postgres.ask, questions)) == [[2_000_000], [b"\0"] * 2, [], [1], [1]]
+
+    asyncio.run(run())
+
+
+@pytest.mark.parametrize("fault", ["1 / (length(key) - 3)", "pg_terminate_backend(pg_backend_pid())::int"])
+def test_postgres_comes_back_after_an_error(fault):
+    query = Query(f"SELECT key, CASE WHEN key = 'bad' THEN {fault} ELSE 7 END FROM unnest($1::text[]) key")
+
+    async def run():
+        async with opened(PostgresPipe(settings.DATABASE_URL)) as postgres:
+            with pytest.raises(UnavailableError):
+                await postgres.ask((query, "bad"))
+            await recovered(postgres)
+            assert await postgres.ask((query, "good")) == [7]
+
+    asyncio.run(run())
+
+
+CEILING = 10**9
+
+
+@examples(max_examples=40)
+@given(st.lists(st.lists(st.integers(0, 1000) | st.integers(0, CEILING // 3), min_size=1, max_size=8), max_size=20))
+def test_advances_never_overdraw_a_budget_and_all_that_is_undrawn_goes_back(bursts):
+    limit, keys, now = Limit("key", 1, Measure.NANODOLLARS, Span.DAY, CEILING), Keyspace(uuid4().hex), time.time()
+
+    async def run():
+        async with opened(RedisPipe(settings.REDIS_URL)) as redis:
+            workers, admitted = [Advances(Counters(redis, keys, lambda _: 0, lambda: 2)) for _ in range(2)], 0
+            for burst in bursts:
+                calls = [workers[n % 2].reserve([(limit, amount)], now) for n, amount in enumerate(burst)]
+                outcomes = list(zip(burst, await asyncio.gather(*calls), strict=True))
+                admitted += sum(amount for amount, reservation in outcomes if not reservation.refused_by)
+                assert admitted <= CEILING
+                assert all(admitted + amount > CEILING * 0.997 for amount, result in outcomes if result.refused_by)
+            for worker in workers:
+                worker.give_back_all()
+            return admitted
+
+    assert asyncio.run(run()) == int(
+        blocking_redis().hget(keys.prefix + b"limit:" + limit.counter(now).encode(), "used") or 0
+    )
