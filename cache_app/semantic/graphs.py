@@ -6,7 +6,7 @@ nothing. A small partition is scanned, which is exact and needs no upkeep.
 
 from django.db import connection
 
-from cache_app.semantic.index import TABLE
+from cache_app.semantic.index import TABLE, graph_name
 
 _BUILD_FROM_ROWS = 1500
 _DROP_BELOW_ROWS = 300
@@ -29,7 +29,7 @@ def tend() -> None:
                 [_DROP_BELOW_ROWS],
             )
             for partition, rows in cursor.fetchall():
-                name = f"graph_{column[0]}_{partition.hex}"
+                name = graph_name(column, partition)
                 if rows >= _BUILD_FROM_ROWS or name in existing:
                     wanted[name] = (rows, f"{column} = '{partition}'")
         kept = sorted(wanted, key=lambda name: wanted[name][0], reverse=True)[:_MAX_GRAPHS]

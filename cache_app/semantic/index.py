@@ -1,6 +1,8 @@
 """Finds a partition's nearest questions in pgvector, and adds to them."""
 
+import math
 import threading
+import time
 from datetime import UTC, datetime
 from uuid import UUID
 
@@ -18,10 +20,21 @@ from cache_app.semantic.scorer import Vectors
 TABLE = IndexedQuestion._meta.db_table
 
 _SETTINGS = """
-    SET hnsw.ef_search = 80; SET hnsw.iterative_scan = strict_order;
+    SET hnsw.iterative_scan = strict_order;
     -- Use a partition's graph if it has one, and its rows alone if not, whatever the statistics say.
     SET enable_sort = off; SET enable_seqscan = off; SET jit = off; SET statement_timeout = '5s'
 """
+_GRAPH_SIZES = "SELECT relname, reltuples FROM pg_class WHERE relkind = 'i' AND starts_with(relname, 'graph_')"
+_SIZES_KEPT_SECONDS = 60
+
+
+def graph_name(column: str, partition: UUID) -> str:
+    return f"graph_{column[0]}_{partition.hex}"
+
+
+def search_width(rows: float) -> int:
+    """A width of 80 finds the nearest of 100,000 questions 99% of the time, but of a million only 95%."""
+    return min(round(80 * math.sqrt(max(rows / 100_000, 1))), 400)
 
 
 class Searcher(threading.local):
@@ -30,6 +43,9 @@ class Searcher(threading.local):
     def __init__(self, database_url: str) -> None:
         self._url = database_url
         self._connection: psycopg.Connection | None = None
+        self._width = 0
+        self._graph_sizes: dict[str, float] = {}
+        self._sizes_expire_at = 0.0
 
     def nearest(
         self, column: str, partition: bytes, vector: Vectors, *, floor: float, at: float, max_age: float | None
@@ -46,7 +62,9 @@ class Searcher(threading.local):
         """
         since = 0 if max_age is None else max(at - max_age, 0)
         values = {"vector": HalfVector(vector), "floor": floor, "at": _time(at), "since": _time(since)}
-        found = self._connected().execute(query, values, binary=True, prepare=False).fetchall()
+        connection = self._connected()
+        self._set_width(connection, graph_name(column, UUID(bytes=partition)))
+        found = connection.execute(query, values, binary=True, prepare=False).fetchall()
         return [
             Neighbour(
                 min(round(cosine, 6), 1.0),
@@ -58,12 +76,20 @@ class Searcher(threading.local):
             for cosine, question, answer, sent, header in found
         ]
 
+    def _set_width(self, connection: psycopg.Connection, graph: str) -> None:
+        if (now := time.monotonic()) >= self._sizes_expire_at:
+            self._graph_sizes = dict(connection.execute(_GRAPH_SIZES).fetchall())
+            self._sizes_expire_at = now + _SIZES_KEPT_SECONDS
+        if (width := search_width(self._graph_sizes.get(graph, 0))) != self._width:
+            connection.execute(f"SET hnsw.ef_search = {width}")
+            self._width = width
+
     def _connected(self) -> psycopg.Connection:
         if self._connection is None or self._connection.closed:
             connection = psycopg.connect(self._url, autocommit=True)
             register_vector(connection)
             connection.execute(_SETTINGS)
-            self._connection = connection
+            self._connection, self._width = connection, 0
         return self._connection
 
     def close(self) -> None:

@@ -50,3 +50,19 @@ def test_a_small_tenants_match_is_found_beside_fifty_thousand_nearer_rows(search
         assert nearest(MEDIUM)[0].question == str((medium @ query).argmax())
         assert len(nearest(LARGE)) == 10
         graphs.tend()
+
+
+def test_a_larger_graph_is_searched_more_widely(searcher):
+    query = unit(np.ones(16))
+    fill_partition(LARGE, unit(np.random.default_rng(0).normal(size=(1500, 16))), time.time() + 600)
+    graphs.tend()
+    with connection.cursor() as cursor:
+        cursor.execute("UPDATE pg_class SET reltuples = 900000 WHERE starts_with(relname, 'graph_')")
+
+    def width(partition):
+        searcher.nearest("own_partition", partition, query, floor=0, at=time.time(), max_age=None)
+        return searcher._connected().execute("SHOW hnsw.ef_search").fetchone()[0]
+
+    assert [width(partition) for partition in (LARGE, SMALL)] == ["240", "80"]
+    searcher.close()
+    assert width(SMALL) == "80"
