@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
-from itertools import islice
+from itertools import compress, islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,50 +15,54 @@ from cache_app.semantic.terms import Gate
 from evidence_app.opportunities.events import Event, Match, is_live
 from evidence_app.simulation.trace import Question
 
+_BLOCK = 128
+"""Questions are compared this many at a time, since one at a time most of the work is reading memory."""
 
-class _Partition:
-    def __init__(self, ttl_seconds: int) -> None:
-        self._ttl_seconds = ttl_seconds
-        self._questions: list[tuple[Event, Question]] = []
-        self._vectors: Vectors = np.zeros((0, 0), np.float32)
 
-    def add(self, event: Event, question: Question, vector: Vectors) -> None:
-        if len(self._questions) == len(self._vectors):
-            self._make_room(event.at, len(vector))
-        self._vectors[len(self._questions)] = vector
-        self._questions.append((event, question))
-
-    def _make_room(self, at: float, dimensions: int) -> None:
-        """Expired questions go, so that a search takes as long as one TTL's traffic and not the whole log's."""
-        live = [index for index, (source, _) in enumerate(self._questions) if is_live(source, at, self._ttl_seconds)]
-        self._questions = [self._questions[index] for index in live]
-        self._vectors = np.resize(self._vectors[live], (len(live) * 5 // 4 + 1, dimensions))
-
-    def nearest(self, vector: Vectors, at: float, threshold: float) -> list[tuple[Neighbour, Event]]:
-        cosines = self._vectors[: len(self._questions)] @ vector if self._questions else np.zeros(0)
-        close = sorted(np.flatnonzero(cosines >= threshold).tolist(), key=lambda index: -cosines[index])
-        found = (
-            (Neighbour(float(cosines[index]), question.text, question.answer, self._vectors[index], b""), source)
-            for index in close
-            for source, question in [self._questions[index]]
-            if is_live(source, at, self._ttl_seconds)
-        )
-        return list(islice(found, NEIGHBOURS))
+class _Asked(NamedTuple):
+    event: Event
+    question: Question
+    vector: Vectors
 
 
 def semantic_matches(
     misses: Iterable[Event], questions: dict[int, Question], embedder: Embedder, policy: Policy
 ) -> Iterator[Match]:
-    """As in shadow, a question that matched is not indexed."""
-    partitions: dict[Hashable, _Partition] = defaultdict(lambda: _Partition(policy.ttl_seconds))
+    partitions: dict[Hashable, list[tuple[Event, Question]]] = defaultdict(list)
     for event in misses:
-        question = questions.get(id(event))
-        if not question or not event.is_billed or (vector := embedder.embed(question.text).vector) is None:
-            continue
-        partition = partitions[question.partition, policy.scope is Scope.KEY and event.caller]
-        near = partition.nearest(vector, event.at, policy.threshold)
-        choice = choose(question.text, vector, [neighbour for neighbour, _ in near], Gate(policy.threshold))
-        if choice.is_match:
-            yield event, next(source for neighbour, source in near if neighbour is choice.candidate)
-        elif question.answer:
-            partition.add(event, question, vector)
+        if event.is_billed and (question := questions.get(id(event))):
+            partitions[question.partition, policy.scope is Scope.KEY and event.caller].append((event, question))
+    for partition in partitions.values():
+        embedded = (
+            _Asked(event, question, vector)
+            for event, question in partition
+            if (vector := embedder.embed(question.text).vector) is not None
+        )
+        yield from _matches_among(embedded, policy)
+
+
+def _matches_among(embedded: Iterator[_Asked], policy: Policy) -> Iterator[Match]:
+    """In order of time. As in shadow, a question that matched is not indexed."""
+    indexed: list[_Asked] = []
+    while block := list(islice(embedded, _BLOCK)):
+        live = [one for one in indexed if is_live(one.event, block[0].event.at, policy.ttl_seconds)]
+        pool, is_indexed = live + block, np.arange(len(live) + len(block)) < len(live)
+        vectors = np.array([one.vector for one in pool])
+        for position, cosines in enumerate(vectors[len(live) :] @ vectors.T, len(live)):
+            asked, close = pool[position], np.flatnonzero((cosines >= policy.threshold) & is_indexed)
+            nearest = ((float(cosines[at]), pool[at]) for at in close[np.argsort(-cosines[close], kind="stable")])
+            if source := _source_for(asked, nearest, policy):
+                yield asked.event, source
+            else:
+                is_indexed[position] = bool(asked.question.answer)
+        indexed = list(compress(pool, is_indexed))
+
+
+def _source_for(asked: _Asked, nearest: Iterable[tuple[float, _Asked]], policy: Policy) -> Event | None:
+    live = ((cosine, one) for cosine, one in nearest if is_live(one.event, asked.event.at, policy.ttl_seconds))
+    found = [
+        (Neighbour(cosine, one.question.text, one.question.answer, one.vector, b""), one.event)
+        for cosine, one in islice(live, NEIGHBOURS)
+    ]
+    choice = choose(asked.question.text, asked.vector, [neighbour for neighbour, _ in found], Gate(policy.threshold))
+    return next((source for neighbour, source in found if choice.is_match and neighbour is choice.candidate), None)

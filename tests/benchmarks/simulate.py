@@ -13,9 +13,9 @@ from pathlib import Path
 from tests.support import traces
 
 
-def write_log(path, count):
+def write_log(path, count, prompts):
     rng = random.Random()
-    manuals = [traces.prose(rng, 1020) for _ in range(20)]
+    manuals = [traces.prose(rng, 1020) for _ in range(prompts)]
     template = json.dumps(
         traces.line(0, traces.instructed("SYSTEM", "QUESTION"), "KEY", tokens=(111, 222)) | {"timestamp": 333}
     )
@@ -41,12 +41,14 @@ def write_log(path, count):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lines", type=int, default=1_000_000)
-    lines = parser.parse_args().lines
+    parser.add_argument("--semantic", action="store_true", help="with the semantic tier, and one system prompt")
+    options = parser.parse_args()
+    lines, more = options.lines, ["--semantic", "--scope", "project"] * options.semantic
     with tempfile.TemporaryDirectory() as folder:
-        write_log(log := Path(folder, "log.jsonl"), lines)
+        write_log(log := Path(folder, "log.jsonl"), lines, prompts=1 if options.semantic else 20)
         began = time.perf_counter()
         done = subprocess.run(
-            [sys.executable, "-m", "tokentriage", "simulate", log, "--json"], capture_output=True, check=True
+            [sys.executable, "-m", "tokentriage", "simulate", log, "--json", *more], capture_output=True, check=True
         )
         seconds, used = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
         print(f"{lines:,} lines of {log.stat().st_size / lines:,.0f} bytes: {json.loads(done.stdout)['counts']}")
