@@ -119,7 +119,8 @@ def _is_outgrown(subject: Subject, reading: Reading, on_request: bool) -> bool:
     newer = subject.pairs().filter(request_id__gt=window.last_request)
     if on_request or not reading.has_spent_risk or (is_stale and not subject.licence()):
         return newer.exists()
-    return newer[: _GROWTH * window.size].count() >= (_GROWTH - 1) * window.size and window.size < pairs.MAX_PAIRS / 2
+    enough = (_GROWTH - 1) * window.size
+    return window.size < pairs.MAX_PAIRS / 2 and newer.values("id")[:enough].count() == enough
 
 
 def _has_lost_pairs(reading: Reading, level: Level) -> bool:

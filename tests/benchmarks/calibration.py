@@ -27,13 +27,14 @@ def main():
     parser.add_argument("--restore", action="store_true", help="time a backup and a restore instead")
     options = parser.parse_args()
     with rig.scratch(options.keep) as folder, rig.mock_upstream() as upstream:
-        with Product(folder, upstream.url, TOKENTRIAGE_EMBEDDER="minilm") as product:
+        with Product(folder, upstream.url, TOKENTRIAGE_EMBEDDER="off") as product:
             rig.enter(product.start())
             subjects = load(options.pairs)
             if not options.restore:
                 time_review(product, subjects)
                 time_opportunities(product)
                 time_periodic_work()
+                time_erasure(subjects)
         if options.restore:
             time_restore(product)
 
@@ -127,8 +128,10 @@ def time_review(product, subjects):
     from evidence_app.calibration.gates import gates_in_force
     from evidence_app.models import Pair, Window
 
-    rule, _ = next(subject for subject in subjects if not Window.objects.filter(rule_id=subject[0]).exists())
-    product.get("cache/evidence", rule=rule)
+    # The first window also waits for Celery to start.
+    product.post("cache/recalibrate", rule=subjects[0][0])
+    eventually(Window.objects.exists, seconds=60)
+    rule = next(rule for rule, _ in subjects if not Window.objects.filter(rule_id=rule).exists())
 
     def recalibrate():
         product.post("cache/recalibrate", rule=rule)
@@ -147,8 +150,6 @@ def time_review(product, subjects):
         for name, seconds in taken.items():
             show(f"{name}, {when}", 1000 * statistics.median(seconds))
 
-    eventually(lambda: product.post("cache/recalibrate", rule=subjects[0][0]) and Window.objects.exists(), seconds=60)
-    rule = rule if rule != subjects[0][0] else subjects[1][0]
     show("POST cache/recalibrate, until its window is open", rig.timed(recalibrate, 1))
     label(150, "toward a licence")
     gate = eventually(lambda: [gate for (own, _), gate in gates_in_force().items() if own == rule])[0]
@@ -181,6 +182,15 @@ def time_periodic_work():
     show("Looking for samples to analyse", rig.timed(lambda: list(analysis.outdated())))
     show("Reviewing the licences", rig.timed(lambda: licensing.review_all(timezone.now() + timedelta(hours=1))))
     show("Retention", rig.timed(lambda: retention.apply(row_days=400, text_days=30)))
+
+
+def time_erasure(subjects):
+    from cache_app.exact.record import EntryFilter, purge
+    from cache_app.models import Project
+    from evidence_app.erasure import erase_copies
+
+    selected = EntryFilter(project_id=Project.objects.get(slug=subjects[-1][1]).pk, end_user="nobody")
+    show("Looking for an end user's text in a project", rig.timed(lambda: purge(selected, erase_copies)))
 
 
 def time_restore(product):
