@@ -19,6 +19,7 @@ from cache_app.ownership import Issued, save_issued
 from cache_app.turns import giving_way, in_turns
 from evidence_app import gaps, journal
 from evidence_app.calibration import pairs
+from evidence_app.calibration.matches import NormalizedMatch
 from evidence_app.erasure import without_erased_namespaces
 from evidence_app.journal import Record
 from evidence_app.ledger import save_outcomes
@@ -39,7 +40,7 @@ _BAD_RECORD = (DataError, ValueError, OverflowError)
 _decode_outcome = msgspec.msgpack.Decoder(Outcome).decode
 _decode_issued = msgspec.msgpack.Decoder(Issued).decode
 _decode_sampled = msgspec.msgpack.Decoder(samples.Sampled).decode
-_decode_match = msgspec.msgpack.Decoder(pairs.NormalizedMatch).decode
+_decode_match = msgspec.msgpack.Decoder(NormalizedMatch).decode
 
 Frames = list[tuple[Record, bytes]]
 

@@ -8,7 +8,6 @@ from uuid import UUID
 import numpy as np
 from django.db.models import QuerySet
 from django.utils import timezone
-from msgspec import Struct
 
 from cache_app.bulk import Lock, delete_in_chunks, hold
 from cache_app.exact.entry import Entry, unpack
@@ -17,22 +16,11 @@ from cache_app.pacing import GROWN_WITHIN
 from cache_app.semantic.index import storable
 from cache_app.semantic.matching import Neighbour
 from cache_app.semantic.scorer import Vectors
+from evidence_app.calibration.matches import NormalizedMatch
 from evidence_app.models import Pair, Window
 
 MAX_PAIRS = 20_000
 """For each rule, project and terms, beside those that a window holds."""
-
-
-class NormalizedMatch(Struct):
-    asker: Entry
-    cached: bytes
-    """The entry, packed without its body."""
-    question: str
-    values: dict[str, str]
-    rule_id: int
-    terms: str
-    is_served: bool
-    licence_id: int | None
 
 
 def log(asker: Entry, question: str, vector: Vectors, candidate: Neighbour, **facts: Any) -> None:

@@ -9,7 +9,7 @@ from cache_app.normalizing import QUOTES_DIFFERENCE
 from cache_app.policy import SemanticMode
 from cache_app.providers.prompts import last_text
 from cache_app.semantic.catalogue import MAX_QUESTION_CHARACTERS
-from evidence_app.calibration.pairs import NormalizedMatch
+from evidence_app.calibration.matches import NormalizedMatch
 from evidence_app.journal import Record, frame
 from evidence_app.outcome import Kind, Status
 from tokentriage.proxy.visit import Alias, Visit
