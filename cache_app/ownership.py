@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from cache_app.batching import UnavailableError
 from cache_app.bulk import insert
-from cache_app.directory import Caller
+from cache_app.callers import Caller
 from cache_app.keyspace import Keyspace
 from cache_app.models import IssuedId
 from cache_app.pipes import PostgresPipe, Query, RedisPipe, Script

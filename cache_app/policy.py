@@ -1,11 +1,10 @@
 """What a rule says, and which rule a request falls under."""
 
-import re
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from fnmatch import translate
+from fnmatch import fnmatchcase
 from functools import cached_property
 
 from cache_app.normalizing import VERSION, Normalizer
@@ -60,15 +59,11 @@ class Policy:
         settings = zlib.crc32(repr(self.normalizer).encode())
         return f"rule generation {self.generation}, normalizer {VERSION} with settings {settings:08x}"
 
-    @cached_property
-    def _model_pattern(self) -> re.Pattern[str]:
-        return re.compile(translate(self.model or "*"))
-
     def covers_key(self, project_id: int, key_id: int) -> bool:
         return self.project_id in (None, project_id) and self.key_id in (None, key_id)
 
     def covers_request(self, model: str, tags: Sequence[str]) -> bool:
-        return (not self.tag or self.tag in tags) and bool(self._model_pattern.match(model))
+        return (not self.tag or self.tag in tags) and fnmatchcase(model, self.model or "*")
 
 
 DEFAULTS = Policy()

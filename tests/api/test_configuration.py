@@ -6,6 +6,7 @@ import pytest
 from django.core.management import call_command
 from django.core.serializers import serialize
 
+from cache_app.callers import Keyring
 from cache_app.directory import Directory
 from cache_app.models import ProxyKey, Rule, Upstream
 from cache_app.secrets import digest
@@ -21,7 +22,7 @@ def test_a_key_is_shown_once_and_stored_hashed():
     created = api.post(f"{API}/keys", {"project": "default", "name": "app"}).json()
     assert created["key"].startswith("tt_")
     assert created["key"] not in api.get(f"{API}/keys").text + serialize("json", ProxyKey.objects.all())
-    assert Directory.load().callers[digest(created["key"].encode())].key_id == created["id"]
+    assert Directory.load(Keyring()).callers[digest(created["key"].encode())].key_id == created["id"]
 
 
 def test_the_admin_shows_a_new_key_once_and_revokes_it():
@@ -31,7 +32,7 @@ def test_the_admin_shows_a_new_key_once_and_revokes_it():
     key = ProxyKey.objects.get(digest=digest(secret.encode()))
     assert secret not in browser.get(f"/tt/admin/cache_app/proxykey/{key.pk}/change/").text + str(page.cookies)
     browser.post("/tt/admin/cache_app/proxykey/", {"action": "revoke", "_selected_action": [key.pk]})
-    assert key.digest not in Directory.load().callers
+    assert key.digest not in Directory.load(Keyring()).callers
 
 
 def test_an_upstreams_credential_is_encrypted_and_never_shown():
@@ -43,7 +44,7 @@ def test_an_upstreams_credential_is_encrypted_and_never_shown():
     assert SECRET not in created.text + api.get(f"{API}/upstreams").text + page.text + serialize(
         "json", Upstream.objects.all()
     )
-    target = Directory.load().targets["fast"]
+    target = Directory.load(Keyring()).targets["fast"]
     assert (target.credential, target.provider) == (SECRET, "groq")
 
 
@@ -57,7 +58,7 @@ def test_a_credential_does_not_follow_its_upstream_to_another_host(settings):
 
     settings.BUILT_IN_UPSTREAMS = {"openai": ("http://127.0.0.1:1/v1", SECRET), "anthropic": ("http://127.0.0.1:1", "")}
     api.patch(f"{API}/upstreams/{Upstream.objects.get(name='openai').pk}", {"base_url": "http://127.0.0.1:2/v1"})
-    assert Directory.load().targets["openai"].credential == ""
+    assert Directory.load(Keyring()).targets["openai"].credential == ""
 
 
 @pytest.mark.parametrize(

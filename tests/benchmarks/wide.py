@@ -78,13 +78,16 @@ def many_keys_and_rules(product, tenant):
         return run_load(product.port, itertools.repeat(http_post(CHAT, tenant.key, chat_body(0))), seconds=2).per_second
 
     few, project = hits_a_second(), ProxyKey.objects.get(pk=tenant.key_id).project
-    ProxyKey.objects.bulk_create(ProxyKey(project=project, name=str(n), digest=f"{n:064x}") for n in range(10_000))
-    Rule.objects.bulk_create(Rule(project=project, model=f"model-{number}*", priority=0) for number in range(500))
-    time.sleep(2)
-    print(f"10,000 keys and 500 rules: hits at {hits_a_second() / few:.0%} of the rate with one of each")
-    show("  a new key, and its first request", rig.timed(lambda: tenant.colleague().send().raise_for_status()))
-    for path in ("keys", "cache/rules", "cache/evidence", "opportunities"):
-        show(f"  {path}", rig.timed(lambda path=path: product.get(path), 3))
+    for keys, rules in ((10_000, 500), (100_000, 5000)):
+        numbers = range(ProxyKey.objects.count(), keys)
+        ProxyKey.objects.bulk_create(ProxyKey(project=project, name=str(n), digest=f"{n:064x}") for n in numbers)
+        numbers = range(Rule.objects.count(), rules)
+        Rule.objects.bulk_create(Rule(project=project, model=f"model-{n}*", priority=0) for n in numbers)
+        time.sleep(6)
+        print(f"{keys:,} keys and {rules:,} rules: hits at {hits_a_second() / few:.0%} of the rate with one of each")
+        show("  a new key, and its first request", rig.timed(lambda: tenant.colleague().send().raise_for_status()))
+        for path in ("keys", "cache/rules", "cache/evidence", "opportunities"):
+            show(f"  {path}", rig.timed(lambda path=path: product.get(path), 3))
 
 
 def jobs(product, tenant):
@@ -112,8 +115,8 @@ def main():
         tenant.rule(semantic="off")
         endpoints(tenant, provider)
         batches(tenant, provider)
-        many_keys_and_rules(product, tenant)
         jobs(product, tenant)
+        many_keys_and_rules(product.with_embedder(), tenant)
     provider.close()
 
 

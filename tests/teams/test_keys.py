@@ -62,3 +62,10 @@ def test_changes_are_audited_with_their_author_and_without_secrets(product, tena
     assert events[3]["details"]["changes"]["ttl_seconds"] == {"from": 3600, "to": 60}
     assert all(product.token[:8] in event["actor"] for event in events)
     assert not any(secret in str(events) for secret in (tenant.key, rotated, product.token))
+
+
+def test_a_change_to_a_project_reaches_keys_that_did_not_change(product, tenant):
+    assert tenant.send(question("One")).status_code == 200
+    product.api("PATCH", f"projects/{tenant.project}", {"budget": {"usd": 0}})
+    settle()
+    assert {tenant.send(question("Two")).status_code for _ in range(6)} == {429}

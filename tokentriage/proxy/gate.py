@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from cache_app.batching import UnavailableError
-from cache_app.directory import Caller
+from cache_app.callers import Caller
 from cache_app.providers import DIALECTS
 from cache_app.providers.dialect import Api, Dialect
 from cache_app.providers.errors import ProxyError

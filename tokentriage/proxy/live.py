@@ -8,6 +8,7 @@ from contextlib import suppress
 from django.db import connection
 
 from cache_app.batching import Batcher, UnavailableError
+from cache_app.callers import Keyring
 from cache_app.directory import Directory
 from cache_app.exact.tombstones import Tombstones
 from cache_app.keyspace import Keyspace
@@ -47,6 +48,7 @@ class LiveConfig(Batcher[None, None]):
         self.recorded_use: dict[str, int] = {}
         self._next_use_reading = 0.0
         self._versions: list[int | None] = [None]
+        self._keyring = Keyring()
         self._thread = ThreadPoolExecutor(1, "configuration")
         super().__init__()
 
@@ -85,7 +87,7 @@ class LiveConfig(Batcher[None, None]):
             self.tombstones.refresh()
         if version != self._versions[0]:
             self.keys = Keyspace.load()
-            directory = Directory.load()
+            directory = Directory.load(self._keyring)
             # Read first, so that no budget is in force before it is known what has been spent of it.
             self.recorded_use = recorded_use(directory.limits, time.time())
             gates = {kind: gates_in_force(kind) for kind in (Kind.SEMANTIC, Kind.NORMALIZED)}

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from cache_app.callers import Caller
 from cache_app.counters import Reservation
-from cache_app.directory import Caller
 from cache_app.exact.entry import Entry
 from cache_app.exact.tier import Lookup
 from cache_app.normalizing import Normalized
