@@ -189,6 +189,11 @@ class Standing:
         )
 
     @property
+    def reported(self) -> Level:
+        """The level whose progress is shown while there is no licence."""
+        return self.in_progress or self.licensed or min(self.next_levels, key=lambda level: level.labels_to_go is None)
+
+    @property
     def is_below_target(self) -> bool:
         """More labels of this traffic would not help."""
         return not self.licensed and all(level.likely_needed is None for level in self.next_levels)

@@ -24,7 +24,7 @@ def semantic_verdict(subject: Subject, *, has_traffic: bool, with_labels: bool) 
     if licence and fits(licence.window, subject.rule) and not has_lapsed:
         return _licensed(licence, reading, with_labels)
     policy: Any = subject.rule.calibration
-    level = reading and (reading.standing.in_progress or reading.standing.licensed or reading.standing.next_levels[0])
+    level = reading.standing.reported if reading else None
     needed = (
         level.labels_to_go
         if level

@@ -89,3 +89,11 @@ def test_drift_is_caught_and_a_healthy_rate_seldom_alarms():
     alarms = [np.mean([bounds.drift(random.random(600) < error, 0.05)[1] for _ in range(200)]) for error in (0.03, 0.1)]
     assert alarms[0] <= 0.02
     assert alarms[1] >= 0.9
+
+
+def test_the_level_reported_is_one_that_more_traffic_could_pass():
+    marks = np.array([WRONG] * 50 + [RIGHT] * 50, np.int8)
+    scores = {Scorer.COSINE: np.ones(100), Scorer.WHITENED: marks.astype(float)}
+    standing = Standing(scores, {scorer: [0.5] for scorer in scores}, marks, 0.95, 0.04)
+    assert not (standing.in_progress or standing.is_below_target)
+    assert standing.reported.labels_to_go
