@@ -25,12 +25,16 @@ def watch() -> None:
 
 
 @shared_task
-@paced
 def apply_retention() -> None:
-    environment = settings.ENVIRONMENT
     with alone(Lock.RETENTION) as is_ours:
         if is_ours:
-            shrink_to(int(environment.max_cache_mb * 2**20))
-            retention.apply(row_days=environment.row_days, text_days=environment.text_days)
-            LoginAttempt.objects.filter(at__lt=timezone.now() - WINDOW).delete()
-            Session.objects.filter(expire_date__lt=timezone.now()).delete()
+            # Not paced, or a busy cache would run far past its cap.
+            shrink_to(int(settings.ENVIRONMENT.max_cache_mb * 2**20))
+            _delete_what_is_old()
+
+
+@paced
+def _delete_what_is_old() -> None:
+    retention.apply(row_days=settings.ENVIRONMENT.row_days, text_days=settings.ENVIRONMENT.text_days)
+    LoginAttempt.objects.filter(at__lt=timezone.now() - WINDOW).delete()
+    Session.objects.filter(expire_date__lt=timezone.now()).delete()
