@@ -15,6 +15,7 @@ from evidence_app.models import Analysis, Sample
 from evidence_app.opportunities import analysis, samples
 from evidence_app.opportunities.events import Event
 from tests.support.ledger import new_key, usage
+from tests.support.people import browser_as
 
 pytestmark = pytest.mark.django_db
 
@@ -77,6 +78,16 @@ def test_old_samples_go_with_their_analysis_and_a_large_sample_is_thinned(monkey
     samples.trim(text_days=30)
     assert sorted(Sample.objects.values_list("draw", "rate")) == [(0.1, 0.3), (0.2, 0.3)]
     assert Analysis.objects.get().project_id == busy.project_id
+
+
+def test_the_page_shows_a_projection_and_its_curve_in_dollars():
+    key = new_key()
+    for age_seconds in (0, 6000, 12_000, 18_000):
+        sample(key, age_seconds)
+    catch_up()
+    page = browser_as().get("/tt/opportunities").text
+    assert 'hatched">$0.00117<' in page
+    assert 'number">$0.00117<' in page
 
 
 def test_paced_work_rests_in_proportion_to_what_it_took(monkeypatch):
