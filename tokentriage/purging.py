@@ -18,9 +18,9 @@ from tokentriage.access import Access
 from tokentriage.proxy.live import POLL_SECONDS
 
 
-def catch_up() -> bool:
-    """Let the rows and entries of the last moments reach Postgres, and say whether they did."""
-    return journal.wait_until_loaded(settings.DATA_FOLDER.journal, timeout_seconds=1.5)
+def catch_up() -> None:
+    """Give the rows and entries of the last moments time to reach Postgres."""
+    journal.wait_until_loaded(settings.DATA_FOLDER.journal, timeout_seconds=1.5)
 
 
 def entry_filter(asked: dict[str, Any]) -> EntryFilter:

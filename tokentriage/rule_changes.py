@@ -11,7 +11,7 @@ from tokentriage.access import Access
 
 LAST = 1_000_000
 """The priority of a rule that stands in for the default settings."""
-_CALIBRATION = {"target": 0.95, "confidence": 0.95}
+USUAL_CALIBRATION = {"target": 0.95, "confidence": 0.95}
 
 
 def change(rule: Rule, access: Access, **fields: Any) -> Rule:
@@ -20,7 +20,7 @@ def change(rule: Rule, access: Access, **fields: Any) -> Rule:
     for name, value in fields.items():
         setattr(rule, name, value)
     if SemanticMode.LICENSED in fields.values() or "normalized" in fields:
-        rule.calibration = rule.calibration or _CALIBRATION
+        rule.calibration = rule.calibration or USUAL_CALIBRATION
     rule.full_clean()
     rule.save()
     audit.record_change(access.name, rule, before)

@@ -17,9 +17,9 @@ from pricing_app.imports import import_file
 from pricing_app.models import Activation
 from tokentriage.demo.traffic import DAYS, Request, answer_to
 from tokentriage.models import Membership, Role
+from tokentriage.rule_changes import USUAL_CALIBRATION
 
 _LABELLER = "generated for the demo"
-_CALIBRATION = {"target": 0.95, "confidence": 0.95}
 _AGREED_RATES = b"provider,model,input_per_mtok,output_per_mtok\nopenai,gpt-4o,2.00,8.00\n"
 
 
@@ -37,11 +37,11 @@ def set_up(requests: list[Request]) -> dict[tuple[str, str], str]:
         model="gpt-*",
         scope="project",
         semantic="licensed",
-        calibration=_CALIBRATION,
+        calibration=USUAL_CALIBRATION,
         **day,
     )
     Rule.objects.create(
-        name="Billing assistant", project=projects["billing"], semantic="serve", calibration=_CALIBRATION, **day
+        name="Billing assistant", project=projects["billing"], semantic="serve", calibration=USUAL_CALIBRATION, **day
     )
     Rule.objects.create(
         name="Product descriptions",

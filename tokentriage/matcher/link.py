@@ -5,18 +5,23 @@ from contextlib import suppress
 
 import msgspec
 
-from cache_app.semantic.catalogue import LOCAL_MODELS
 from evidence_app.outcome import Note
-from tokentriage.matcher.protocol import Answered, Asked, Find, Finding, Observe, Remember, packet, receive
+from tokentriage.matcher.protocol import (
+    Answered,
+    Asked,
+    Find,
+    Finding,
+    Observe,
+    Remember,
+    packet,
+    patience_seconds,
+    receive,
+)
 
 MAX_OBSERVATIONS = 4000
 """A burst of this many is worked off after its replies have gone. Beyond it, requests are skipped and counted."""
 _MAX_WAITING = 128
 _decoder = msgspec.msgpack.Decoder(Answered)
-
-
-def patience_seconds(embedder: str) -> float:
-    return 1.0 if embedder in LOCAL_MODELS else 5.0
 
 
 class MatcherLink:

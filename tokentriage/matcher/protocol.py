@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from cache_app.exact.entry import Entry
+from cache_app.semantic.catalogue import LOCAL_MODELS
 from cache_app.semantic.terms import Gate
 from evidence_app.outcome import Note, Outcome
 from pricing_app.usage import Usage
@@ -74,6 +75,11 @@ class Answered(Struct, array_like=True):
     """Zero when only the state has changed."""
     state: str
     finding: Finding | None = None
+
+
+def patience_seconds(embedder: str) -> float:
+    """How long a worker waits for an answer."""
+    return 1.0 if embedder in LOCAL_MODELS else 5.0
 
 
 def packet(message: Asked | Answered) -> bytes:

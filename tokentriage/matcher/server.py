@@ -23,8 +23,7 @@ from cache_app.semantic.embedders import Embedder, LocalEmbedder, MeteredEmbedde
 from evidence_app.journal import Journal, Record, frame
 from evidence_app.outcome import Note
 from pricing_app import snapshots
-from tokentriage.matcher.link import patience_seconds
-from tokentriage.matcher.protocol import Answered, Asked, Find, Finding, Observe, packet, receive
+from tokentriage.matcher.protocol import Answered, Asked, Find, Finding, Observe, packet, patience_seconds, receive
 from tokentriage.matcher.service import Service, revise
 
 logger = logging.getLogger(__name__)
