@@ -67,12 +67,14 @@ def measure(product, texts, entries):
     ]
     recall = np.mean([nearest[0].similarity >= cosine - 1e-3 for nearest, cosine in zip(found, best, strict=True)])
 
-    requests = [http_post(CHAT, key_file.read_text(), replies.dumps(question(f"{text} "))) for text in texts[:REAL]]
+    # Spaces change the exact key and not the vector. A kept folder has the entries and rows of earlier runs.
+    before = product.get("cache/stats")["counts"]["miss"]
+    reworded = [question(text + " " * np.random.default_rng().integers(1, 200)) for text in texts[:REAL]]
+    requests = [http_post(CHAT, key_file.read_text(), replies.dumps(body)) for body in reworded]
     run_load(product.port, requests, connections=1)
     result = run_load(product.port, requests * 3, connections=1)
     time.sleep(2)
-    after = product.get("cache/stats")
-    misses = after["counts"]["miss"] - REAL
+    misses = product.get("cache/stats")["counts"]["miss"] - before
     print(
         f"{entries:,} entries: median {result.milliseconds(50):.1f} ms, p99 {result.milliseconds(99):.1f} ms, "
         f"top-1 recall {recall:.3f}, {misses} of {REAL} reworded questions missed"
