@@ -1,7 +1,7 @@
-"""Lets a bulk write give way to the requests that share its core.
+"""Lets background work give way to the requests that share its core.
 
 The kernel takes a core from a busy process only at its next tick, which is several times as long as a whole request.
-Lowering the writer's priority does not change that, and would starve it under load. So it pauses by itself, and only
+Lowering its priority does not change that, and would starve it under load. So it pauses by itself, and only
 for as long as it has time to spare.
 """
 
@@ -14,7 +14,8 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 
-_ITEMS_A_TURN = 8
+_TURN_SECONDS = 0.00005
+_ROWS_A_TURN = 8
 _until = ContextVar("giving way until", default=0.0)
 
 
@@ -27,12 +28,17 @@ def giving_way(until: float) -> Iterator[None]:
         _until.reset(token)
 
 
-def in_turns(items: Iterable[Item]) -> Iterator[Item]:
-    until = _until.get()
-    for count, item in enumerate(items, 1):
+def in_turns(items: Iterable[Item]) -> Iterable[Item]:
+    return _pausing(items, until) if (until := _until.get()) else items
+
+
+def _pausing(items: Iterable[Item], until: float) -> Iterator[Item]:
+    turn_ends = time.time() + _TURN_SECONDS
+    for item in items:
         yield item
-        if not count % _ITEMS_A_TURN and time.time() < until:
+        if turn_ends < time.time() < until:
             os.sched_yield()
+            turn_ends = time.time() + _TURN_SECONDS
 
 
 def rows_in_turns() -> str:
@@ -40,4 +46,4 @@ def rows_in_turns() -> str:
     if (seconds := _until.get() - time.time()) <= 0:
         return "true"
     has_time = f"clock_timestamp() < statement_timestamp() + interval '{seconds:.3f} s'"
-    return f"CASE WHEN random() * {_ITEMS_A_TURN} < 1 AND {has_time} THEN pg_sleep(0.001) IS NOT NULL ELSE true END"
+    return f"CASE WHEN random() * {_ROWS_A_TURN} < 1 AND {has_time} THEN pg_sleep(0.001) IS NOT NULL ELSE true END"

@@ -16,6 +16,7 @@ from cache_app.bulk import Lock, hold
 from cache_app.fingerprint import name_digest
 from cache_app.models import Project, Purge
 from cache_app.policy import Policy
+from cache_app.turns import in_turns
 from evidence_app.ids import first_id_at
 from evidence_app.models import Analysis, Sample
 from evidence_app.opportunities import samples
@@ -90,7 +91,7 @@ def _search(project_id: int) -> list[Finding]:
     rules, appraiser = samples.rules_now(), Appraiser(snapshots.current())
     under: dict[Policy, list[Event]] = defaultdict(list)
     needed = Sample.objects.filter(project_id=project_id).only("project", "key", "model", "tags", "rate", "event")
-    for sample in needed.order_by("id").iterator(500):
+    for sample in in_turns(needed.order_by("id").iterator(100)):
         under[samples.policy_of(sample, rules)].append(samples.event_of(sample))
     return [
         Finding(policy.rule_id or NO_RULE, opportunity, appraiser.prices.name, _described(events))

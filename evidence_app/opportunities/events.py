@@ -13,6 +13,7 @@ from msgspec import Struct
 from cache_app.policy import Scope
 from cache_app.providers.dialect import Json
 from cache_app.providers.prompts import last_text
+from cache_app.turns import in_turns
 from pricing_app.cards import PriceList
 from pricing_app.cost import Priced, price
 from pricing_app.money import ZERO
@@ -86,7 +87,7 @@ def replay(
 ) -> Iterator[Match]:
     """Events come in order of time. A hit stores nothing and extends nothing. `otherwise` is asked after a miss."""
     stored: dict[Hashable, Event] = {}
-    for event in events:
+    for event in in_turns(events):
         key = key_of(event)
         source = stored.get(key)
         if source is None or not is_live(source, event.at, ttl_seconds):
@@ -137,7 +138,7 @@ class Appraiser:
     @staticmethod
     def total(amounts: Iterable[tuple[Event, Decimal | None]]) -> Worth:
         seen, requests, unpriced, usd = 0, 0.0, 0.0, ZERO
-        for event, amount in amounts:
+        for event, amount in in_turns(amounts):
             seen, requests = seen + 1, requests + event.weight
             if amount is None:
                 unpriced += event.weight

@@ -9,6 +9,7 @@ from operator import or_
 
 from cache_app.normalizing import Normalizer
 from cache_app.policy import Policy, Scope
+from cache_app.turns import in_turns
 from evidence_app.opportunities import prefixes
 from evidence_app.opportunities.differences import VOLATILE, Cause
 from evidence_app.opportunities.events import TTLS, Appraiser, Event, Worth, exact_key, newly_matched, replay
@@ -112,7 +113,7 @@ class Search:
         """The per-user values that one request's instructions most often have and the next one's lack."""
         counts = Counter(
             difference.remedy
-            for earlier, later in islice(pairwise(self._near.forwarded), 100)
+            for earlier, later in in_turns(islice(pairwise(self._near.forwarded), 100))
             for difference in between(earlier, later)
             if difference.cause is Cause.PERSONAL_TEXT and difference.remedy and difference.remedy.mask_patterns
         )
