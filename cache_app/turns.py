@@ -14,8 +14,8 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 
-_TURN_SECONDS = 0.00005
-_ROWS_A_TURN = 8
+_TURN_SECONDS = 0.00003
+_ROWS_A_TURN = 4
 _until = ContextVar("giving way until", default=0.0)
 
 
@@ -45,5 +45,6 @@ def rows_in_turns() -> str:
     """The same for Postgres, as a condition that every row meets."""
     if (seconds := _until.get() - time.time()) <= 0:
         return "true"
+    ends_turn = f"mod((ctid::text::point)[1]::int, {_ROWS_A_TURN}) = 0"  # By the row's place on its page.
     has_time = f"clock_timestamp() < statement_timestamp() + interval '{seconds:.3f} s'"
-    return f"CASE WHEN random() * {_ROWS_A_TURN} < 1 AND {has_time} THEN pg_sleep(0.001) IS NOT NULL ELSE true END"
+    return f"CASE WHEN {ends_turn} AND {has_time} THEN pg_sleep(0.001) IS NOT NULL ELSE true END"
