@@ -30,6 +30,7 @@ class Batcher(ABC, Generic[Question, Answer]):
 
     def __init__(self) -> None:
         self.available = False
+        self.connections_made = 0
         self._loop = asyncio.get_running_loop()
         self._questions: list[Question] = []
         self._waiting: list[asyncio.Future[Answer]] = []
@@ -88,6 +89,7 @@ class Batcher(ABC, Generic[Question, Answer]):
                     # Only now, so that a late answer to a batch that was given up on is ignored.
                     self._broken, self._in_flight, self._is_busy = self._loop.create_future(), [], False
                     self.available, reported = True, False
+                    self.connections_made += 1
                     self._tried.set()
                     await self._broken
             except Exception as error:  # Whatever a driver raises, requests must go on without the server.

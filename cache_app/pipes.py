@@ -8,6 +8,7 @@ import asyncio
 import hashlib
 import os
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any, LiteralString, cast
 
 import hiredis
@@ -44,7 +45,6 @@ class RedisPipe(Batcher[Command, Any], asyncio.Protocol):
     def __init__(self, url: str) -> None:
         self._connection = ConnectionPool.from_url(url, protocol=2, socket_timeout=None).make_connection()
         self._transport: asyncio.Transport | None = None
-        self.connections_made = 0
         super().__init__()
 
     async def _connect(self) -> None:
@@ -56,7 +56,6 @@ class RedisPipe(Batcher[Command, Any], asyncio.Protocol):
         self._answers: list[Any] = []
         self._transport = cast(asyncio.Transport, self._connection._writer.transport)
         self._transport.set_protocol(self)
-        self.connections_made += 1
 
     def _send(self, questions: list[Command]) -> None:
         assert self._transport
@@ -103,7 +102,13 @@ class PostgresPipe(Batcher[tuple[Query, Any], list[Any]]):
         self._url = url
         self._connection: psycopg.AsyncConnection[Any] | None = None
         self._socket = -1
+        self._listeners: dict[bytes, Callable[[bytes], None]] = {}
         super().__init__()
+
+    def listen(self, channel: LiteralString, on_notice: Callable[[bytes], None]) -> None:
+        """Call it before the event loop next runs, which is when the pipe connects."""
+        assert not self._connection
+        self._listeners[channel.encode()] = on_notice
 
     async def _connect(self) -> None:
         self._connection = await psycopg.AsyncConnection.connect(self._url, autocommit=True)
@@ -111,6 +116,8 @@ class PostgresPipe(Batcher[tuple[Query, Any], list[Any]]):
         await self._connection.execute("SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off")
         for query in Query.registry:
             await self._connection.execute(f"PREPARE {query.name} AS {query.source}")
+        for channel in self._listeners:
+            await self._connection.execute(b"LISTEN " + channel)
         self._libpq, self._values = self._connection.pgconn, Transformer(self._connection)
         # A copy, as libpq closes its own on an error, and the number could be reused while the loop still watches it.
         self._socket = os.dup(self._libpq.socket)
@@ -149,6 +156,8 @@ class PostgresPipe(Batcher[tuple[Query, Any], list[Any]]):
                     self._send_next()
                 else:
                     self._answer([self._found[question] for question in self._asked])
+            while notice := self._libpq.notifies():
+                self._listeners[notice.relname](notice.extra)
         except psycopg.Error as error:
             self._break(error)
 

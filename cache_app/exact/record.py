@@ -16,6 +16,7 @@ from redis import RedisError
 
 from cache_app.bulk import Lock, delete_in_chunks, hold, insert
 from cache_app.exact.entry import Entry, unpack
+from cache_app.exact.recorded import announce
 from cache_app.exact.tombstones import Tombstones
 from cache_app.fingerprint import name_digest
 from cache_app.keyspace import Keyspace, blocking_redis
@@ -82,6 +83,7 @@ def save_entries(packed_entries: Sequence[bytes], tombstones: Tombstones) -> Non
             newest[entry.fingerprint] = entry, packed
     # In one order, so that two recorders cannot deadlock.
     insert(_TABLE, _COLUMNS, [_columns(*newest[fingerprint]) for fingerprint in in_turns(sorted(newest))], _KEEP_NEWER)
+    announce(newest)
     if purged:
         with suppress(RedisError):  # No worker would serve them; this only removes their text sooner.
             _forget(Keyspace.load(), purged)

@@ -9,9 +9,10 @@ from typing import Any, Protocol
 
 from cache_app.batching import UnavailableError
 from cache_app.exact.entry import Entry, unpack
+from cache_app.exact.recorded import Recorded
 from cache_app.exact.tombstones import Tombstones
 from cache_app.keyspace import Keyspace
-from cache_app.pipes import PostgresPipe, Query, RedisPipe, Script
+from cache_app.pipes import RedisPipe, Script
 
 _LEASE_MS = 3000
 _RENEW_SECONDS = 0.75
@@ -48,8 +49,6 @@ _STORE = Script(
     if redis.call('GET', KEYS[2]) == ARGV[1] then redis.call('DEL', KEYS[2]) end
     """,
 )
-_RECORDED = Query("SELECT fingerprint, packed FROM cache_app_storedentry WHERE fingerprint = ANY($1)")
-_SEEN_SLOTS = 2**20
 
 
 class Audience(Protocol):
@@ -81,31 +80,26 @@ class ExactTier:
     def __init__(
         self,
         redis: RedisPipe,
-        postgres: PostgresPipe,
+        recorded: Recorded,
         keys: Keyspace,
         tombstones: Tombstones,
         reload_tombstones: Callable[[], Awaitable[Any]],
     ) -> None:
-        self._redis, self._postgres, self._keys = redis, postgres, keys
+        self._redis, self._recorded, self._keys = redis, recorded, keys
         self._tombstones, self._reload_tombstones = tombstones, reload_tombstones
         self._checked_mark: tuple[int, bytes] | None = None
         self._leading: set[Lookup] = set()
-        self._seen = bytearray(_SEEN_SLOTS)
 
     async def look(self, lookup: Lookup) -> None:
         """Find an entry, or a leader to follow, or else become the leader."""
         lookup.leader = None
-        # A request that is new to this worker is likely a miss, which both servers must confirm. They do so at once.
-        recorded = self._ask_postgres(lookup) if self._is_first_sight(lookup.fingerprint) else None
         try:
             await self._look_in_redis(lookup)
         except UnavailableError:
             lookup.last_purge = self._tombstones.latest
         # What Redis holds is at least as new as the record, so after a refusal there the record is no better.
         if not (lookup.entry or lookup.leader or lookup.refused):
-            await self._look_in_postgres(lookup, recorded)
-        elif recorded:
-            recorded.cancel()
+            await self._look_in_postgres(lookup)
 
     async def fetch(self, lookup: Lookup, fingerprint: bytes) -> Entry | None:
         """Another request's entry, under this lookup's conditions."""
@@ -199,22 +193,11 @@ class ExactTier:
             if self._accept(lookup, unpack(value)):
                 return
 
-    def _is_first_sight(self, fingerprint: bytes) -> bool:
-        """A guess, from one byte for each slot. A wrong one costs only time."""
-        slot, mark = int.from_bytes(fingerprint[:3]) % _SEEN_SLOTS, fingerprint[3] | 1
-        was, self._seen[slot] = self._seen[slot], mark
-        return was != mark
-
-    def _ask_postgres(self, lookup: Lookup) -> asyncio.Future[list[bytes]] | None:
-        return self._postgres.ask((_RECORDED, lookup.fingerprint)) if self._postgres.available else None
-
-    async def _look_in_postgres(self, lookup: Lookup, asked: asyncio.Future[list[bytes]] | None = None) -> None:
-        try:
-            found = await (asked or self._postgres.ask((_RECORDED, lookup.fingerprint)))
-        except UnavailableError:
-            return
-        if found and self._accept(lookup, entry := unpack(found[0])):
-            await self.store(lookup, entry, found[0])
+    async def _look_in_postgres(self, lookup: Lookup) -> None:
+        if (packed := await self._recorded.packed(lookup.fingerprint)) and self._accept(
+            lookup, entry := unpack(packed)
+        ):
+            await self.store(lookup, entry, packed)
 
     def _accept(self, lookup: Lookup, entry: Entry) -> bool:
         now = time.time()

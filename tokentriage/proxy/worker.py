@@ -11,6 +11,7 @@ from django.conf import settings
 from cache_app.advances import Advances
 from cache_app.counters import Counters
 from cache_app.exact.pointers import Pointers
+from cache_app.exact.recorded import Recorded
 from cache_app.exact.tier import ExactTier
 from cache_app.ownership import Ownership
 from cache_app.pipes import PostgresPipe, RedisPipe
@@ -52,12 +53,12 @@ async def running_worker(port: int, local_workers: int = 1) -> AsyncIterator[Wor
         journal = Journal(settings.DATA_FOLDER.journal)
         stack.callback(journal.close)
         config, redis, postgres = LiveConfig(), RedisPipe(settings.REDIS_URL), PostgresPipe(settings.DATABASE_URL)
-        upstreams = UpstreamClient(environment.upstream_timeout_seconds)
+        recorded, upstreams = Recorded(postgres), UpstreamClient(environment.upstream_timeout_seconds)
         for part in (config, redis, postgres, upstreams):
             stack.push_async_callback(part.close)
         await config.loaded.wait()
         await asyncio.wait([asyncio.create_task(pipe.started()) for pipe in (config, redis, postgres)], timeout=1)
-        exact = ExactTier(redis, postgres, config.keys, config.tombstones, partial(config.ask, None))
+        exact = ExactTier(redis, recorded, config.keys, config.tombstones, partial(config.ask, None))
         matcher = MatcherLink(settings.DATA_FOLDER.socket("matcher", port), settings.EMBEDDER)
         presence = Presence(redis, config.keys, journal, local_workers)
         chores = (
@@ -66,7 +67,7 @@ async def running_worker(port: int, local_workers: int = 1) -> AsyncIterator[Wor
             exact.renew_leases,
             matcher.keep_connected,
         )
-        for chore in (*chores, presence.keep_beating):
+        for chore in (*chores, presence.keep_beating, recorded.keep_reading):
             stack.callback(asyncio.create_task(chore()).cancel)
         counters = Counters(redis, config.keys, lambda name: config.recorded_use.get(name, 0), lambda: presence.workers)
         advances = Advances(counters)
