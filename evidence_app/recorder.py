@@ -92,7 +92,7 @@ class Recorder:
                     path.unlink(missing_ok=True)
 
     def _load(self, frames: Frames) -> None:
-        """One bad record must not hold up the rest, so it is found by halving and kept aside."""
+        """One bad record must not hold up the rest, so it is found by halving. If it is a row, it is kept aside."""
         try:
             self._save(frames)
         except _BAD_RECORD as error:
@@ -100,18 +100,20 @@ class Recorder:
                 self._load(frames[: len(frames) // 2])
                 self._load(frames[len(frames) // 2 :])
                 return
+            if frames[0][0] is not Record.OUTCOME:  # No purge would reach its text there.
+                logger.error("A record (%s) cannot be loaded (%s)", frames[0][0].name, type(error).__name__)
+                return
             rejected = self._folder / "rejected"
-            logger.error("A record cannot be loaded (%s) and is kept in %s", type(error).__name__, rejected)
+            logger.error("A row cannot be loaded (%s) and is kept in %s", type(error).__name__, rejected)
             with rejected.open("ab") as kept:
                 kept.write(journal.frame(*frames[0]))
-            if frames[0][0] is Record.OUTCOME:
-                now, cause = timezone.now(), "its record could not be loaded"
-                Gap.objects.create(source=uuid4().hex, start=now - timedelta(hours=1), end=now, rows=1, cause=cause)
+            now, cause = timezone.now(), "its record could not be loaded"
+            Gap.objects.create(source=uuid4().hex, start=now - timedelta(hours=1), end=now, rows=1, cause=cause)
 
     @transaction.atomic
     def _save(self, frames: Frames) -> None:
         payloads = defaultdict(list)
-        for kind, payload in frames:
+        for kind, payload in in_turns(frames):
             payloads[kind].append(payload)
         if entries := payloads[Record.ENTRY]:
             save_entries(entries, self._tombstones)

@@ -23,6 +23,7 @@ from evidence_app.models import Gap, Row
 from evidence_app.recorder import Recorder
 from tests.support.ledger import new_key, outcome
 from tests.support.people import API, api_as
+from tokentriage.commands import archive
 
 
 def row_frame(key, **fields):
@@ -63,10 +64,10 @@ def test_a_segment_is_loaded_only_when_finished_and_a_replay_adds_nothing(tmp_pa
 
 
 @pytest.mark.django_db
-def test_a_bad_record_is_kept_aside_and_holds_up_nothing(tmp_path):
+def test_a_bad_record_holds_up_nothing_and_is_kept_aside_unless_it_holds_text(tmp_path):
     key = new_key()
     bad = row_frame(key, model="a\0b")
-    write_and_load(tmp_path, row_frame(key), bad, row_frame(key))
+    write_and_load(tmp_path, row_frame(key), bad, frame(Record.ENTRY, b"a secret" * 9), row_frame(key))
     assert (Row.objects.count(), (tmp_path / "rejected").read_bytes()) == (2, bad)
 
 
@@ -145,3 +146,16 @@ def test_a_busy_worker_flushes_as_often_as_a_quiet_one_and_hands_over_every_four
     with pytest.raises(asyncio.CancelledError):
         asyncio.run(writer.keep_sealing())
     assert (finished_at_each_turn, flushed.count(False)) == ([0, 0, 0, 0, 1, 1, 1, 1, 2], 8)
+
+
+@pytest.mark.django_db
+def test_a_restore_sets_unloaded_rows_aside_without_any_text(settings):
+    key, folder = new_key(), settings.DATA_FOLDER.journal
+    writer, row = Journal(folder), row_frame(key)
+    writer.append(entry_frame(key) + row)
+    writer.close()
+    archive._set_journal_aside()
+    assert ([path.read_bytes() for path in (folder / "before-restore").iterdir()], journal.segments(folder)) == (
+        [row],
+        [],
+    )

@@ -115,8 +115,11 @@ def _set_journal_aside() -> None:
     if left := journal.segments(folder):
         (aside := folder / "before-restore").mkdir(mode=0o700, exist_ok=True)
         for segment in left:
-            segment.rename(aside / segment.name)
-        logger.warning("Records that the earlier data had not loaded are kept in %s", aside)
+            # Only the rows, since no purge would reach the others' text there.
+            rows = (one for one in journal.read_frames(segment.read_bytes()) if one[0] is journal.Record.OUTCOME)
+            (aside / segment.name).write_bytes(b"".join(journal.frame(*row) for row in rows))
+            segment.unlink()
+        logger.warning("Rows that the earlier data had not loaded are kept in %s", aside)
 
 
 def _load(archive: zipfile.ZipFile, manifest: dict[str, Any]) -> None:

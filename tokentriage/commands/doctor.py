@@ -75,9 +75,7 @@ def _data_folder() -> Iterator[CheckMessage]:
     if (waiting := journal.oldest_start(folder.journal)) and time.time() - waiting > _STUCK_SECONDS:
         yield Risk("Rows are waiting in the journal.", "They are loaded while 'serve' runs; see its log.", id="tt.W005")
     if (folder.journal / "rejected").exists():
-        yield Risk(
-            "Some records could not be loaded.", f"They are kept in {folder.journal / 'rejected'}.", id="tt.W006"
-        )
+        yield Risk("Some rows could not be loaded.", f"They are kept in {folder.journal / 'rejected'}.", id="tt.W006")
 
 
 def _upstreams() -> Iterator[CheckMessage]:
