@@ -1,5 +1,7 @@
 import pytest
 from django.conf import settings
+from django.core.management import call_command
+from django.db import connections
 from hypothesis import settings as hypothesis_settings
 
 from tests.support.product import Product
@@ -11,18 +13,23 @@ hypothesis_settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
-def django_db_modify_db_settings():
+def django_db_setup(django_test_environment, django_db_blocker):
     """Tests that use the ORM in this process get a real Postgres and Redis of their own."""
-    with embedded.servers(settings.DATA_FOLDER):
-        yield
-
-
-@pytest.fixture(scope="session")
-def django_db_setup(django_db_setup, django_db_blocker):
     from tokentriage.installation import populate
 
+    with embedded.servers(settings.DATA_FOLDER):
+        with django_db_blocker.unblock():
+            call_command("migrate", verbosity=0)
+            populate()
+        yield
+        connections.close_all()
+
+
+@pytest.fixture
+def committing(django_db_setup, django_db_blocker):
+    """The ORM outside any transaction, for a test that other connections take part in. It must tidy up itself."""
     with django_db_blocker.unblock():
-        populate()
+        yield
 
 
 @pytest.fixture(autouse=True, scope="session")

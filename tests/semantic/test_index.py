@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 import pytest
+from django.conf import settings
 from django.db import connection
 
 from cache_app.exact.entry import Entry
@@ -14,15 +15,13 @@ LARGE, MEDIUM, SMALL = b"L" * 16, b"M" * 16, b"S" * 16
 
 
 @pytest.fixture
-def searcher(django_db_setup, django_db_blocker):
+def searcher(committing):
     """Its connection sees only what is committed, and graphs are built outside any transaction."""
-    with django_db_blocker.unblock():
-        parameters = connection.settings_dict
-        searcher = index.Searcher(f"host={parameters['HOST']} user={parameters['USER']} dbname={parameters['NAME']}")
-        yield searcher
-        searcher.close()
-        index.IndexedQuestion.objects.all().delete()
-        graphs.tend()
+    searcher = index.Searcher(settings.DATABASE_URL)
+    yield searcher
+    searcher.close()
+    index.IndexedQuestion.objects.all().delete()
+    graphs.tend()
 
 
 def graph_count():
