@@ -5,7 +5,7 @@ what no call has drawn goes back within a second, so a budget that is nearly spe
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from cache_app.counters import Counters, Reservation
@@ -23,6 +23,7 @@ class _Advance:
     timer: asyncio.TimerHandle
     room: int = 0
     """What the budgets had left when Redis was last asked. One call at a time may use it to ask for more."""
+    size: int = 0
     undrawn: int = 0
 
 
@@ -46,10 +47,21 @@ class Advances:
             if not whole.refused_by:
                 advance = self._advance(budgets)
                 advance.room, advance.undrawn = whole.room, advance.undrawn + extra
+                advance.size = advance.undrawn
                 return _part(budgets, amount)
         reservation = await self._counters.reserve(amounts, now)
         advance.room = reservation.room
         return reservation
+
+    def settle(self, reservation: Reservation, actual: Callable[[Limit], int | None]) -> None:
+        """As `Counters.settle`. What a call did not use tops up an advance, if that has room for it."""
+        held = reservation.held
+        advance = self._open.get(tuple([(limit, counter) for limit, counter, _ in held]))
+        if advance and (used := actual(held[0][0])) is not None:
+            undrawn = advance.undrawn + held[0][2] - used
+            if 0 <= undrawn <= advance.size:
+                advance.undrawn, reservation.held = undrawn, []
+        self._counters.settle(reservation, actual)
 
     def give_back_all(self) -> None:
         for budgets in list(self._open):

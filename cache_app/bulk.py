@@ -54,7 +54,8 @@ def stage(table: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> 
 
 def insertion(table: str, columns: Sequence[str], staged: str) -> str:
     """The start of the statement that moves staged rows into their table, in the order that they were staged in."""
-    return f"INSERT INTO {table} ({', '.join(columns)}) SELECT * FROM {staged} WHERE {rows_in_turns()}"
+    names = ", ".join(columns)
+    return f"INSERT INTO {table} ({names}) SELECT {names} FROM {rows_in_turns(staged)}"
 
 
 def insert(table: str, columns: Sequence[str], rows: Iterable[Sequence[Any]], on_conflict: str = "DO NOTHING") -> None:

@@ -15,7 +15,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 
 _TURN_SECONDS = 0.00003
-_ROWS_A_TURN = 4
+_ROWS_A_TURN = 6
 _until = ContextVar("giving way until", default=0.0)
 
 
@@ -41,10 +41,12 @@ def _pausing(items: Iterable[Item], until: float) -> Iterator[Item]:
             turn_ends = time.time() + _TURN_SECONDS
 
 
-def rows_in_turns() -> str:
-    """The same for Postgres, as a condition that every row meets."""
+def rows_in_turns(table: str) -> str:
+    """The same for Postgres: what to select from in place of the table."""
     if (seconds := _until.get() - time.time()) <= 0:
-        return "true"
-    ends_turn = f"mod((ctid::text::point)[1]::int, {_ROWS_A_TURN}) = 0"  # By the row's place on its page.
+        return table
     has_time = f"clock_timestamp() < statement_timestamp() + interval '{seconds:.3f} s'"
-    return f"CASE WHEN {ends_turn} AND {has_time} THEN pg_sleep(0.001) IS NOT NULL ELSE true END"
+    return (
+        f"(SELECT *, row_number() OVER () AS place FROM {table}) numbered WHERE "
+        f"CASE WHEN mod(place, {_ROWS_A_TURN}) = 0 AND {has_time} THEN pg_sleep(0.0005) IS NOT NULL ELSE true END"
+    )

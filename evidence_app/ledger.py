@@ -48,8 +48,8 @@ _NO_SOURCE_USAGE = (None, 0, 0, *astuple(NO_TOKENS))
 def save_outcomes(outcomes: Sequence[Outcome]) -> None:
     """Safe to repeat, in any order: a request keeps the row of its highest revision. Call it in a transaction."""
     hold(Lock.LEDGER)
-    latest = {outcome.id: outcome for outcome in sorted(outcomes, key=attrgetter("revision"))}.values()
-    for month in {Grain.MONTH.floor(time_of(start)) for start in {outcome.id[:6] for outcome in latest}}:
+    latest = {outcome.id: outcome for outcome in in_turns(sorted(outcomes, key=attrgetter("revision")))}.values()
+    for month in {Grain.MONTH.floor(time_of(start)) for start in in_turns({outcome.id[:6] for outcome in latest})}:
         ensure_partition(month)
     tariffs.save(usage.tariff for outcome in in_turns(latest) for usage in _usages(outcome) if usage)
     edges = sorted({0, *BandEdge.objects.values_list("tokens", flat=True)})

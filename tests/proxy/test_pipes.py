@@ -3,20 +3,29 @@
 import asyncio
 import time
 from contextlib import asynccontextmanager
+from random import Random
 from uuid import uuid4
 
 import pytest
 from django.conf import settings
+from django.db import connection, transaction
 from hypothesis import given
 from hypothesis import settings as examples
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from cache_app.advances import Advances
 from cache_app.batching import UnavailableError
 from cache_app.counters import Counters
+from cache_app.exact import recorded
+from cache_app.exact.entry import Entry, pack, unpack
+from cache_app.exact.record import save_entries
+from cache_app.exact.tombstones import Tombstones
 from cache_app.keyspace import Keyspace, blocking_redis
 from cache_app.limits import Limit, Measure, Span
+from cache_app.models import StoredEntry
 from cache_app.pipes import PostgresPipe, Query, RedisPipe, Script
+from evidence_app.ids import new_id
 
 pytestmark = pytest.mark.usefixtures("django_db_setup")
 
@@ -111,6 +120,9 @@ def test_advances_never_overdraw_a_budget_and_all_that_is_undrawn_goes_back(burs
                 admitted += sum(amount for amount, reservation in outcomes if not reservation.refused_by)
                 assert admitted <= CEILING
                 assert all(admitted + amount > CEILING * 0.997 for amount, result in outcomes if result.refused_by)
+                for n, (amount, reservation) in enumerate(outcomes[::2]):
+                    workers[n % 2].settle(reservation, lambda _, amount=amount: amount // 3)
+                    admitted -= 0 if reservation.refused_by else amount - amount // 3
             for worker in workers:
                 worker.give_back_all()
             return admitted
@@ -118,3 +130,36 @@ def test_advances_never_overdraw_a_budget_and_all_that_is_undrawn_goes_back(burs
     assert asyncio.run(run()) == int(
         blocking_redis().hget(keys.prefix + b"limit:" + limit.counter(now).encode(), "used") or 0
     )
+
+
+def test_only_entries_that_postgres_may_hold_are_asked_for(committing, monkeypatch, request):
+    request.addfinalizer(StoredEntry.objects.all().delete)
+    monkeypatch.setattr(Query, "registry", [recorded._PACKED, recorded._STARTS])
+    asked = []
+    early, announced, unheard, absent = (bytes([byte]) * 32 for byte in (0, 255, 7, 9))
+
+    def save(*fingerprints):
+        entry = Entry(b"", b"", 0, 0, "chat", "m", "", (), (), 0, 0, 1)
+        with transaction.atomic():
+            save_entries([pack(replace(entry, id=new_id(0), fingerprint=one)) for one in fingerprints], Tombstones())
+        connection.close()
+
+    async def run():
+        postgres = PostgresPipe(settings.DATABASE_URL)
+        record, ask = recorded.Recorded(postgres), postgres.ask
+        monkeypatch.setattr(postgres, "ask", lambda question: asked.append(question[1]) or ask(question))
+        async with opened(postgres):
+            await record._read()
+            await asyncio.to_thread(save, *(Random(seed).randbytes(32) for seed in range(2500)), announced)
+            await ask((recorded._PACKED, b""))  # The notices come before this answer.
+            assert [bool(await record.packed(one)) for one in (early, announced, absent)] == [True, True, False]
+            assert absent not in asked
+
+            postgres._break(ConnectionError())
+            await asyncio.sleep(0.1)
+            await asyncio.to_thread(save, unheard)
+            await recovered(postgres)
+            assert unpack(await record.packed(unheard)).fingerprint == unheard
+
+    save(early)
+    asyncio.run(run())

@@ -66,7 +66,7 @@ def settle(visit: Visit, reservation: Reservation) -> None:
         cost = price(outcome.usage, visit.prices)
         return nanodollars(cost.usd) if isinstance(cost, Priced) else None
 
-    visit.worker.counters.settle(reservation, actual)
+    visit.worker.advances.settle(reservation, actual)
 
 
 async def _reserve(visit: Visit, amounts: list[tuple[Limit, int]]) -> Reservation | None:

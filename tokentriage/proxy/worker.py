@@ -34,7 +34,6 @@ class Worker:
     exact: ExactTier
     ownership: Ownership
     matcher: MatcherLink
-    counters: Counters
     advances: Advances
     pointers: Pointers
     prefixes: Recurrence
@@ -81,7 +80,6 @@ async def running_worker(port: int, local_workers: int = 1) -> AsyncIterator[Wor
             exact=exact,
             ownership=Ownership(redis, postgres, config.keys),
             matcher=matcher,
-            counters=counters,
             advances=advances,
             pointers=Pointers(redis, config.keys),
             prefixes=Recurrence(),
