@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cache_app.normalizing import Normalizer
-from evidence_app.opportunities.differences import TIMESTAMP
+from evidence_app.opportunities.differences import VOLATILE
 from tests.support import replies
 from tests.support.environment import eventually
 from tests.support.product import question, settle, status
@@ -22,7 +22,7 @@ def kind(response):
 
 @given(st.text(), st.text(), st.integers(0, 2**31), st.integers(0, 2**31))
 def test_masking_joins_only_requests_that_are_alike_outside_the_mask(first, second, early, late):
-    normalizer = Normalizer(mask_patterns=(TIMESTAMP,))
+    normalizer = Normalizer(mask_patterns=(VOLATILE["a timestamp"],))
     one, other = (normalizer.apply(question(f"{iso(at)}|{text}")) for at, text in ((early, first), (late, second)))
     assert (one.request == other.request) == (first == second)
 
