@@ -15,7 +15,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 
 _TURN_SECONDS = 0.00003
-_ROWS_A_TURN = 6
+_ROWS_A_TURN = 8
 _until = ContextVar("giving way until", default=0.0)
 
 

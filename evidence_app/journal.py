@@ -27,6 +27,7 @@ _FLUSH_SECONDS = 0.25
 _MOST_FLUSHES = 4
 """A busy worker keeps a segment for this many flushes, as each load has a cost of its own."""
 _BUSY_BYTES = 32 * 2**10
+_PATIENCE_SECONDS = 3
 _MAX_BACKLOG_BYTES = 64 * 2**20
 _HEADER = struct.Struct("<IIB")
 
@@ -186,9 +187,8 @@ def claim(path: Path) -> BinaryIO | None:
     return None
 
 
-def wait_until_loaded(folder: Path, timeout_seconds: float = 3) -> bool:
-    """Give the recorder time to load what has been written so far, and say whether it did."""
-    pending, deadline = segments(folder), time.monotonic() + timeout_seconds
+def wait_until_loaded(folder: Path) -> None:
+    """Give the recorder time to load what has been written so far."""
+    pending, deadline = segments(folder), time.monotonic() + _PATIENCE_SECONDS
     while any(path.exists() for path in pending) and time.monotonic() < deadline:
         time.sleep(0.02)
-    return not any(path.exists() for path in pending)

@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 _BATCH_BYTES = 16 * 2**20
 _BATCH_SEGMENTS = 200
 _IDLE_SECONDS = 0.1
-_UNHURRIED_SECONDS = 2.5
+_UNHURRIED_SECONDS = 2
 """Until the oldest waiting row is this old, requests come first."""
 # What a record that can never be loaded raises, as opposed to a server that is away.
 _BAD_RECORD = (DataError, ValueError, OverflowError)

@@ -20,7 +20,7 @@ from tokentriage.proxy.live import POLL_SECONDS
 
 def catch_up() -> None:
     """Give the rows and entries of the last moments time to reach Postgres."""
-    journal.wait_until_loaded(settings.DATA_FOLDER.journal, timeout_seconds=1.5)
+    journal.wait_until_loaded(settings.DATA_FOLDER.journal)
 
 
 def entry_filter(asked: dict[str, Any]) -> EntryFilter:
