@@ -130,16 +130,16 @@ class ExactTier:
             await self.check_purges(await self._redis.ask((b"GET", self._keys.purge_mark)) or b"")
         lookup.last_purge = self._tombstones.latest
 
-    async def store(self, lookup: Lookup, entry: Entry, packed: bytes, *, for_similar: bool = False) -> None:
+    async def store(self, lookup: Lookup, entry: Entry, packed: bytes, *, confirm: bool = False) -> None:
         """Once this returns the entry is a hit on every worker. Without Redis, it is when Postgres has it.
 
-        `for_similar` says that other requests than identical ones may be led to it.
+        `confirm` waits for Redis even where the lease would cover the wait, as it does for identical requests alone.
         """
         keys = self._keys.entry + entry.fingerprint, self._keys.flight + entry.fingerprint
         command = _STORE(*keys, lookup.request_id, packed, max(1, int((entry.expires_at - time.time()) * 1000)))
-        is_awaited = lookup in self._leading and time.monotonic() < lookup.leads_until - _RENEW_SECONDS
+        holds_lease = lookup in self._leading and time.monotonic() < lookup.leads_until - _RENEW_SECONDS
         self._leading.discard(lookup)
-        if is_awaited and not (lookup.refused or for_similar):
+        if holds_lease and not (lookup.refused or confirm):
             self._redis.tell(command)  # A repeat that outruns it finds the lease, and waits.
             return
         with suppress(UnavailableError):
@@ -197,7 +197,7 @@ class ExactTier:
         if (packed := await self._recorded.packed(lookup.fingerprint)) and self._accept(
             lookup, entry := unpack(packed)
         ):
-            await self.store(lookup, entry, packed)
+            await self.store(lookup, entry, packed, confirm=True)
 
     def _accept(self, lookup: Lookup, entry: Entry) -> bool:
         now = time.time()

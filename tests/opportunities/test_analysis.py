@@ -92,7 +92,7 @@ def test_the_page_shows_a_projection_and_its_curve_in_dollars():
 
 def test_paced_work_rests_in_proportion_to_what_it_took(monkeypatch):
     clock, starts = [0], []
-    monkeypatch.setattr(pacing, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
+    monkeypatch.setattr(pacing, "time", type("Clock", (), dict.fromkeys(("monotonic", "time"), lambda: clock[0])))
 
     @pacing.paced
     def work():

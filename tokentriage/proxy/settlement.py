@@ -91,7 +91,7 @@ async def _record_and_store(visit: Visit, reply: Reply, body: bytes, content_typ
             await trial.remember(visit, entry)
         packed = pack(entry)
         visit.record(b"" if worker.journal.failure else frame(Record.ENTRY, packed))
-        await worker.exact.store(lookup, entry, packed, for_similar=bool(visit.alias or is_indexed))
+        await worker.exact.store(lookup, entry, packed, confirm=bool(visit.alias or is_indexed))
     if visit.probe and not visit.probe.is_served:
         semantic.observe(visit, visit.probe, entry, answer)
 
