@@ -20,6 +20,12 @@ def test_an_endless_address_header_or_trailer_is_cut_off(product, start):
         caller.sendall(start + b"a" * 64 * 2**20)
 
 
+def test_headers_just_over_the_limit_are_refused_with_the_cause(product):
+    with socket.create_connection(("127.0.0.1", product.port), timeout=20) as caller:
+        caller.sendall(b"GET /healthz HTTP/1.1\r\nx-long: ".ljust(connection.MAX_HEAD_BYTES, b"a") + b"\r\n\r\n")
+        assert b"headers are over 256 KB" in caller.recv(4096)
+
+
 def test_long_headers_are_served_time_after_time_on_one_connection(product):
     with socket.create_connection(("127.0.0.1", product.port), timeout=20) as caller:
         for method in [b"GET", b"HEAD"] * 4:

@@ -50,10 +50,13 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        self._head_bytes += len(data)
-        super().data_received(data)
-        if self._head_bytes > MAX_HEAD_BYTES:
+        room = MAX_HEAD_BYTES - self._head_bytes
+        self._head_bytes += min(len(data), room)
+        super().data_received(data[:room])
+        if self._head_bytes == MAX_HEAD_BYTES:
             self.send_400_response(f"The request's address and headers are over {MAX_HEAD_BYTES // 2**10} KB.")
+        elif len(data) > room and not self.transport.is_closing():
+            self.data_received(data[room:])
 
     def on_headers_complete(self) -> None:
         self._head_bytes = 0
