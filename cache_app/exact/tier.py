@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from cache_app.batching import UnavailableError
 from cache_app.exact.entry import Entry, unpack
+from cache_app.exact.recent import Recent
 from cache_app.exact.recorded import Recorded
 from cache_app.exact.tombstones import Tombstones
 from cache_app.keyspace import Keyspace
@@ -89,6 +90,7 @@ class ExactTier:
         self._tombstones, self._reload_tombstones = tombstones, reload_tombstones
         self._checked_mark: tuple[int, bytes] | None = None
         self._leading: set[Lookup] = set()
+        self._recent = Recent()
 
     async def look(self, lookup: Lookup) -> None:
         """Find an entry, or a leader to follow, or else become the leader."""
@@ -131,12 +133,14 @@ class ExactTier:
         lookup.last_purge = self._tombstones.latest
 
     async def store(self, lookup: Lookup, entry: Entry, packed: bytes, *, confirm: bool = False) -> None:
-        """Once this returns the entry is a hit on every worker. Without Redis, it is when Postgres has it.
+        """Once this returns the entry is a hit on every worker. Without Redis, on the others once Postgres has it.
 
         `confirm` waits for Redis even where the lease would cover the wait, as it does for identical requests alone.
         """
         keys = self._keys.entry + entry.fingerprint, self._keys.flight + entry.fingerprint
         command = _STORE(*keys, lookup.request_id, packed, max(1, int((entry.expires_at - time.time()) * 1000)))
+        if entry is not lookup.entry:  # Not a copy on its way back to Redis.
+            self._recent.keep(entry.fingerprint, packed)
         holds_lease = lookup in self._leading and time.monotonic() < lookup.leads_until - _RENEW_SECONDS
         self._leading.discard(lookup)
         if holds_lease and not (lookup.refused or confirm):
@@ -165,6 +169,7 @@ class ExactTier:
         """A leader whose client has left, or has stopped reading, lets its lease lapse so that nobody waits for it."""
         while True:
             await asyncio.sleep(_RENEW_SECONDS)
+            self._recent.tidy()
             for lookup in list(self._leading):
                 if lookup.audience.has_left():
                     self.release(lookup)
@@ -194,10 +199,16 @@ class ExactTier:
                 return
 
     async def _look_in_postgres(self, lookup: Lookup) -> None:
-        if (packed := await self._recorded.packed(lookup.fingerprint)) and self._accept(
-            lookup, entry := unpack(packed)
-        ):
-            await self.store(lookup, entry, packed, confirm=True)
+        """Or among this worker's entries that are still on their way there."""
+        copies = [await self._recorded.packed(lookup.fingerprint)]
+        if recent := self._recent.packed(lookup.fingerprint):
+            with suppress(UnavailableError):
+                await self._reload_tombstones()  # A Redis that has lost the entry may have lost a purge's mark too.
+                copies.append(recent)
+        if found := [(unpack(packed), packed) for packed in copies if packed]:
+            entry, packed = max(found, key=lambda copy: copy[0].created_at)
+            if self._accept(lookup, entry):
+                await self.store(lookup, entry, packed, confirm=True)
 
     def _accept(self, lookup: Lookup, entry: Entry) -> bool:
         now = time.time()

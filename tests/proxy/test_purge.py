@@ -70,6 +70,23 @@ def test_emptying_redis_loses_no_entry(product, tenant, provider, store):
     assert len(provider.calls) == 1
 
 
+def test_an_entry_that_is_not_recorded_yet_outlives_an_emptied_redis_but_not_a_purge(own_product, provider):
+    tenant = own_product.start().tenant()
+    [recorder] = own_product.children("processes recorder")
+    recorder.suspend()
+    try:
+        with redis.Redis.from_url(own_product.servers.redis_url) as store:
+            tenant.send()
+            eventually(lambda: store.keys("*:entry:*"))
+            store.flushall()
+            assert status(tenant.send()) == "hit"
+            own_product.post("cache/purge", project=tenant.project)
+            store.flushall()
+            assert status(tenant.send()) == "miss"
+    finally:
+        recorder.resume()
+
+
 @pytest.mark.parametrize("body", [{}, {"tags": "a"}, {"tag": ""}, {"all": False}, {"project": "no-such"}])
 def test_a_vague_or_misspelt_purge_is_refused(product, body):
     assert product.api("POST", "cache/purge", body).status_code == 400

@@ -60,13 +60,10 @@ async def running_worker(port: int, local_workers: int = 1) -> AsyncIterator[Wor
         exact = ExactTier(redis, recorded, config.keys, config.tombstones, partial(config.ask, None))
         matcher = MatcherLink(settings.DATA_FOLDER.socket("matcher", port), settings.EMBEDDER)
         presence = Presence(redis, config.keys, journal, local_workers)
-        chores = (
-            journal.keep_sealing,
-            partial(config.keep_polling, postgres),
-            exact.renew_leases,
-            matcher.keep_connected,
-        )
-        for chore in (*chores, presence.keep_beating, recorded.keep_reading):
+        for chore in (
+            *(journal.keep_sealing, partial(config.keep_polling, postgres), presence.keep_beating),
+            *(exact.renew_leases, recorded.keep_reading, matcher.keep_connected),
+        ):
             stack.callback(asyncio.create_task(chore()).cancel)
         counters = Counters(redis, config.keys, lambda name: config.recorded_use.get(name, 0), lambda: presence.workers)
         advances = Advances(counters)
