@@ -4,7 +4,7 @@ import time
 from collections import OrderedDict
 
 _SECONDS = 5
-_MOST_BYTES = 4 * 2**20
+_MOST_BYTES = 2 * 2**20
 
 
 class Recent:

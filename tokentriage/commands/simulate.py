@@ -19,9 +19,9 @@ from cache_app.semantic.embedders import Embedder, LocalEmbedder
 from evidence_app.opportunities import presentation
 from evidence_app.simulation import report
 from evidence_app.simulation.logs import Call, LogReader
+from evidence_app.simulation.prices import bundled_with
 from evidence_app.simulation.results import results
 from evidence_app.simulation.trace import Trace
-from pricing_app.bundled import bundled_with
 from pricing_app.importers import PriceFileError
 from pricing_app.money import write_json
 from tokentriage.runtime.environment import Environment
