@@ -91,8 +91,9 @@ def _search(project_id: int) -> list[Finding]:
     rules, appraiser = samples.rules_now(), Appraiser(snapshots.current())
     under: dict[Policy, list[Event]] = defaultdict(list)
     needed = Sample.objects.filter(project_id=project_id).only("project", "key", "model", "tags", "rate", "event")
-    for sample in in_turns(needed.order_by("id").iterator(100)):
-        under[samples.policy_of(sample, rules)].append(samples.event_of(sample))
+    with transaction.atomic():  # Outside one, Postgres would copy every sample aside before sending the first.
+        for sample in in_turns(needed.order_by("id").iterator(8)):
+            under[samples.policy_of(sample, rules)].append(samples.event_of(sample))
     return [
         Finding(policy.rule_id or NO_RULE, opportunity, appraiser.prices.name, _described(events))
         for policy, events in under.items()
