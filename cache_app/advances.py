@@ -13,7 +13,7 @@ from cache_app.limits import Limit, Measure
 
 _SECONDS = 1
 _PARTS_OF_ROOM = 1000
-_MOST_CALLS = 1000
+_MOST_CALLS = 100
 
 _Budgets = tuple[tuple[Limit, str], ...]
 

@@ -19,12 +19,13 @@ _NOTICE_BYTES = 1000 * _START_BYTES
 """A notice holds 8,000 characters."""
 _FEWEST_TO_RENEW = 2**20
 _PACKED = Query("SELECT fingerprint, packed FROM cache_app_storedentry WHERE fingerprint = ANY($1)")
+# In small pages, since lookups wait behind each one.
 _STARTS = Query(
     f"""
-    SELECT first, (
-        SELECT coalesce(string_agg(substr(fingerprint, 1, {_START_BYTES}), ''), '') FROM cache_app_storedentry
-        WHERE fingerprint BETWEEN first AND first || decode(repeat('ff', 32), 'hex')
-    ) FROM unnest($1::bytea[]) first
+    SELECT after, string_agg(substr(fingerprint, 1, {_START_BYTES}), '' ORDER BY fingerprint)
+    FROM unnest($1::bytea[]) after, LATERAL (
+        SELECT fingerprint FROM cache_app_storedentry WHERE fingerprint > after ORDER BY fingerprint LIMIT 500
+    ) page GROUP BY after
     """
 )
 
@@ -89,9 +90,10 @@ class Recorded:
     async def _read(self) -> None:
         self._draft = marks = _Marks(self._postgres.connections_made)
         try:
-            for first in range(256):
-                [starts] = await self._postgres.ask((_STARTS, bytes([first])))
-                marks.add(starts)
+            after = b""
+            while page := await self._postgres.ask((_STARTS, after)):
+                marks.add(page[0])
+                after = page[0][-_START_BYTES:].ljust(32, b"\xff")
         finally:
             self._draft = None
         marks.renew_at = marks.count + max(marks.count, _FEWEST_TO_RENEW)

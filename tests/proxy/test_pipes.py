@@ -136,7 +136,8 @@ def test_only_entries_that_postgres_may_hold_are_asked_for(committing, monkeypat
     request.addfinalizer(StoredEntry.objects.all().delete)
     monkeypatch.setattr(Query, "registry", [recorded._PACKED, recorded._STARTS])
     asked = []
-    early, announced, unheard, absent = (bytes([byte]) * 32 for byte in (0, 255, 7, 9))
+    first, last, announced, unheard, absent = (bytes([byte]) * 32 for byte in (0, 255, 8, 7, 9))
+    earlier = [first, last, *(Random(f"earlier {seed}").randbytes(32) for seed in range(1200))]
 
     def save(*fingerprints):
         entry = Entry(b"", b"", 0, 0, "chat", "m", "", (), (), 0, 0, 1)
@@ -152,7 +153,8 @@ def test_only_entries_that_postgres_may_hold_are_asked_for(committing, monkeypat
             await record._read()
             await asyncio.to_thread(save, *(Random(seed).randbytes(32) for seed in range(2500)), announced)
             await ask((recorded._PACKED, b""))  # The notices come before this answer.
-            assert [bool(await record.packed(one)) for one in (early, announced, absent)] == [True, True, False]
+            assert all(await asyncio.gather(*map(record.packed, [*earlier, announced])))
+            assert await record.packed(absent) is None
             assert absent not in asked
 
             postgres._break(ConnectionError())
@@ -161,5 +163,5 @@ def test_only_entries_that_postgres_may_hold_are_asked_for(committing, monkeypat
             await recovered(postgres)
             assert unpack(await record.packed(unheard)).fingerprint == unheard
 
-    save(early)
+    save(*earlier)
     asyncio.run(run())
