@@ -1,10 +1,11 @@
 """Budgets and rate limits, as a worker holds them. Each is a counter with a ceiling, over a fixed stretch of time."""
 
 import time
-from dataclasses import dataclass
 from decimal import ROUND_CEILING, Decimal
 from enum import StrEnum
 from functools import lru_cache
+
+from msgspec import Struct
 
 _NANO = Decimal(10**9)
 
@@ -30,8 +31,7 @@ def _label(span: Span, minute: int) -> str:
     return time.strftime({"minute": "%Y%m%d%H%M", "day": "%Y%m%d", "month": "%Y%m"}[span], time.gmtime(minute * 60))
 
 
-@dataclass(frozen=True, slots=True)
-class Limit:
+class Limit(Struct, frozen=True, gc=False):
     owner: str
     """'key' or 'project'."""
     owner_id: int

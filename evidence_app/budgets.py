@@ -3,22 +3,27 @@
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from django.db.models import F, Sum
+from django.db import connection
 
 from cache_app.limits import Limit, Measure, Span, nanodollars
 from evidence_app.models import Rollup
 from evidence_app.periods import Grain
 
+# Each worker reads this every second, and the ORM would hold its interpreter for longer than a request takes.
+_SPENT = (
+    f"SELECT {{owner}}_id, sum(cost_usd + held_usd) FROM {Rollup._meta.db_table} "
+    "WHERE level = 'spenders' AND grain = %s AND start = %s GROUP BY 1"
+)
+
 
 def recorded_use(limits: Iterable[Limit], now: float) -> dict[str, int]:
     """In nanodollars, by counter. A call of unknown cost counts as what was reserved for it."""
-    used = {}
+    used: dict[str, int] = {}
     budgets = [limit for limit in limits if limit.measure is Measure.NANODOLLARS]
     for owner, span in {(limit.owner, limit.span) for limit in budgets}:
         wanted = {limit.owner_id: limit for limit in budgets if (limit.owner, limit.span) == (owner, span)}
         grain = Grain.DAY if span is Span.DAY else Grain.MONTH
-        sums = Rollup.objects.filter(level="spenders", grain=grain, start=grain.floor(datetime.fromtimestamp(now, UTC)))
-        for owner_id, usd in sums.values_list(f"{owner}_id").annotate(usd=Sum(F("cost_usd") + F("held_usd"))):
-            if owner_id in wanted:
-                used[wanted[owner_id].counter(now)] = nanodollars(usd)
+        with connection.cursor() as cursor:
+            cursor.execute(_SPENT.format(owner=owner), [grain, grain.floor(datetime.fromtimestamp(now, UTC))])
+            used |= {wanted[pk].counter(now): nanodollars(usd) for pk, usd in cursor.fetchall() if pk in wanted}
     return used

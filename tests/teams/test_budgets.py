@@ -1,5 +1,6 @@
 """Budgets hold across workers, and whatever becomes of Redis."""
 
+import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -71,6 +72,14 @@ def test_a_call_with_no_token_limit_reserves_the_models_largest_answer(tenant):
     assert "Set a lower token limit" in capped.send(question(model="gpt-4o")).json()["error"]["message"]
     assert capped.send(question(n=3, **DEAR)).status_code == 429
     assert capped.send(question(**DEAR)).status_code == 200
+
+
+@pytest.mark.parametrize("length", [1, 1000, 4100, 70_001])
+def test_input_is_reserved_at_a_token_a_byte_and_at_most_a_sixteenth_more(tenant, length):
+    body = question("x" * length, model="gpt-4o", max_tokens=0)
+    usd = len(json.dumps(body)) * 2.5e-6
+    assert tenant.colleague(budget={"usd": round(usd - 2e-6, 6)}).send(body).status_code == 429
+    assert tenant.colleague(budget={"usd": round(usd * 17 / 16, 6)}).send(body).status_code == 200
 
 
 def test_an_unpriced_model_is_refused_only_under_a_budget(tenant):

@@ -2,12 +2,14 @@
 
 from decimal import Decimal
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from cache_app.counters import Reservation
 from cache_app.limits import Limit, Measure, dollars, nanodollars
 from cache_app.providers.errors import ProxyError
 from cache_app.providers.needs import Bypass, Needs, member
 from evidence_app.outcome import UsageSource
+from pricing_app.cards import PriceList
 from pricing_app.cost import Priced, Unpriced, price
 from pricing_app.money import display
 from pricing_app.usage import STANDARD, Tariff, Tokens, Usage
@@ -19,6 +21,9 @@ _BYTES_A_TOKEN = 4
 _UNLISTED_WINDOW = 128_000
 _UNSEEN_INPUT = (Bypass.SERVER_STATE, Bypass.SERVER_TOOL, Bypass.REMOTE_CONTENT)
 _LIMIT_FIELDS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
+_MODIFIER_FIELDS = ("speed", "inference_geo")
+_DEARER_TIERS = {"priority": "priority", "fast": "priority", "ultrafast": "ultrafast"}
+_RARER_BUCKETS = (("cache_write_long", b'"ttl"'), ("audio_input", b'"input_audio"'))
 
 
 async def admit_request(visit: Visit) -> None:
@@ -89,31 +94,39 @@ async def _reserve(visit: Visit, amounts: list[tuple[Limit, int]]) -> Reservatio
 
 
 def _worst_cost(visit: Visit, needs: Needs) -> Decimal:
-    request, target, model = visit.request, visit.target, visit.outcome.model
+    request, target, model, size = visit.request, visit.target, visit.outcome.model, _rounded_up(len(visit.body))
     tier = str(request.get("service_tier"))
     tariff = Tariff(
         target.name,
         target.provider,
         model,
         model,
-        tier={"fast": "priority"}.get(tier, tier) if tier in ("priority", "fast", "ultrafast") else STANDARD,
-        modifiers=tuple(
-            value for value in (request.get("speed"), request.get("inference_geo")) if value in ("fast", "us")
-        ),
+        tier=_DEARER_TIERS.get(tier, STANDARD),
+        modifiers=tuple([value for field in _MODIFIER_FIELDS if (value := request.get(field)) in ("fast", "us")]),
     )
     card = visit.prices.card_for(tariff)
-    window = (card and card.max_input_tokens) or max(_UNLISTED_WINDOW, len(visit.body))
-    prompt = window if needs.bypass in _UNSEEN_INPUT else min(len(visit.body), window)
+    window = (card and card.max_input_tokens) or max(_UNLISTED_WINDOW, size)
+    prompt = window if needs.bypass in _UNSEEN_INPUT else min(size, window)
     if visit.dialect.name == "embeddings":
-        prompt, output = len(visit.body), 0
+        prompt, output = size, 0
     else:
         given = [request[field] for field in _LIMIT_FIELDS if type(request.get(field)) is int and request[field] >= 0]
         most = (card and card.max_output_tokens) or _UNLISTED_WINDOW
         choices = request["n"] if type(request.get("n")) is int and 0 < request["n"] <= 1000 else 1
         output = min(max(given, default=most), 10**7) * choices
-    buckets = ["input", "cache_write", *["cache_write_long"] * (b'"ttl"' in visit.body)]
-    buckets += ["audio_input"] * (b'"input_audio"' in visit.body)
-    costs = [price(Usage(tariff, Tokens(**{bucket: prompt}, output=output)), visit.prices) for bucket in buckets]
+    buckets = ("input", "cache_write", *[bucket for bucket, sign in _RARER_BUCKETS if sign in visit.body])
+    return _dearest(visit.prices, tariff, buckets, prompt, output)
+
+
+def _rounded_up(size: int) -> int:
+    """By a sixteenth at most, so that requests of about one size share a worst case."""
+    step = 1 << max(size.bit_length() - 5, 0)
+    return size + -size % step
+
+
+@lru_cache(maxsize=4096)
+def _dearest(prices: PriceList, tariff: Tariff, buckets: tuple[str, ...], prompt: int, output: int) -> Decimal:
+    costs = [price(Usage(tariff, Tokens(**{bucket: prompt}, output=output)), prices) for bucket in buckets]
     if isinstance(costs[0], Unpriced):
         message = f"A budget applies, and this call cannot be held to it: {costs[0].reason}. Import a price for it."
         raise ProxyError(403, "unpriced_model", message)
