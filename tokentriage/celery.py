@@ -8,8 +8,9 @@ from typing import Any
 
 from celery import Celery
 from celery.exceptions import SecurityWarning
-from celery.signals import celeryd_init, setup_logging
+from celery.signals import celeryd_init, setup_logging, task_prerun
 from django.conf import settings
+from django.db import close_old_connections
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "tokentriage.settings")
 os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
@@ -32,3 +33,9 @@ def _say_nothing_outside_the_log(**_: Any) -> None:
     """Even with --quiet, the worker writes "Warm shutdown" straight to stdout. The log goes to stderr."""
     with Path(os.devnull).open("wb") as nowhere:
         os.dup2(nowhere.fileno(), 1)
+
+
+@task_prerun.connect
+def _renew_a_stale_connection(**_: Any) -> None:
+    """As Django does before a request."""
+    close_old_connections()

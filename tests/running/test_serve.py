@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import psutil
+import psycopg
 import pytest
 import redis
 
@@ -90,6 +91,20 @@ def test_it_starts_cleanly_after_kill_9_with_every_row_and_entry(own_product, ch
     eventually(lambda: not alive(everything))
     assert tenant.stats(requests=20)["counts"]["hit"] == 10
     assert status(tenant.send(question("Question 9"))) == "hit"
+
+
+def test_celery_keeps_its_connections_and_replaces_those_that_are_cut(own_product):
+    product = own_product.start()
+    resting = "FROM pg_stat_activity WHERE state = 'idle' AND query LIKE 'SELECT pg_advisory_unlock%'"
+    with (
+        psycopg.connect(product.servers.database_url, autocommit=True) as postgres,
+        redis.Redis.from_url(product.servers.redis_url) as client,
+    ):
+        since_task = f"SELECT pg_terminate_backend(pid) {resting} AND state_change < now() - interval '1 s'"
+        eventually(lambda: postgres.execute(since_task).fetchall(), seconds=60)
+        assert client.delete(*client.keys("*celery-seen")) == 1
+        eventually(lambda: client.keys("*celery-seen"), seconds=30)
+    assert "Traceback" not in product.log
 
 
 def test_a_stream_in_flight_finishes_when_the_product_is_stopped(own_product, provider):
