@@ -59,7 +59,8 @@ def measure(contender, upstream, options):
         figures[f"{name}, CPU ms a request, all processes"] = cpu_ms
         memories.append(memory)
     for name, (load, forwarded) in paths.items():
-        result, _, _ = run(load(), forwarded=forwarded, connections=1, seconds=options.seconds / 2)
+        # Long enough for a p99 of LiteLLM's streams, and to take in each side's periodic work.
+        result, _, _ = run(load(), forwarded=forwarded, connections=1, seconds=options.seconds * 2)
         direct = run_load(upstream.port, load(), connections=1, seconds=1) if forwarded else None
         for label, percentile in (("median", 50), ("p99", 99)):
             baseline = direct.milliseconds(50) if direct else 0
@@ -112,7 +113,9 @@ def number(value):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=15, help="for each path")
+    parser.add_argument(
+        "--seconds", type=float, default=15, help="for each path's rate; its latency takes twice as long"
+    )
     parser.add_argument("--distinct", type=int, default=10_000, help="cached requests that the hits are spread over")
     parser.add_argument("--alone", action="store_true", help="leave LiteLLM out")
     options = parser.parse_args()
