@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any
 
+import psycopg
 from django.db import connection
 from django.db.models import QuerySet
 
@@ -58,9 +59,15 @@ def insertion(table: str, columns: Sequence[str], staged: str) -> str:
     return f"INSERT INTO {table} ({names}) SELECT {names} FROM {rows_in_turns(staged)}"
 
 
+def run_prepared(statement: str) -> psycopg.Cursor[Any]:
+    """For one that is run again and again, and takes longer to plan than to run. Django's cursors cannot prepare."""
+    connection.ensure_connection()
+    with connection.wrap_database_errors:
+        return psycopg.Cursor(connection.connection).execute(statement.encode(), prepare=True)
+
+
 def insert(table: str, columns: Sequence[str], rows: Iterable[Sequence[Any]], on_conflict: str = "DO NOTHING") -> None:
-    with connection.cursor() as cursor:
-        cursor.execute(f"{insertion(table, columns, stage(table, columns, rows))} ON CONFLICT {on_conflict}")
+    run_prepared(f"{insertion(table, columns, stage(table, columns, rows))} ON CONFLICT {on_conflict}")
 
 
 def delete_in_chunks(rows: QuerySet) -> None:

@@ -16,6 +16,8 @@ Item = TypeVar("Item")
 
 _TURN_SECONDS = 0.00003
 _ROWS_A_TURN = 8
+_STATEMENT_SECONDS = 0.3
+"""How long one statement goes on pausing."""
 _until = ContextVar("giving way until", default=0.0)
 
 
@@ -43,9 +45,9 @@ def _pausing(items: Iterable[Item], until: float) -> Iterator[Item]:
 
 def rows_in_turns(table: str) -> str:
     """The same for Postgres: what to select from in place of the table."""
-    if (seconds := _until.get() - time.time()) <= 0:
+    if time.time() > _until.get() - _STATEMENT_SECONDS:
         return table
-    has_time = f"clock_timestamp() < statement_timestamp() + interval '{seconds:.3f} s'"
+    has_time = f"clock_timestamp() < statement_timestamp() + interval '{_STATEMENT_SECONDS} s'"
     return (
         f"(SELECT *, row_number() OVER () AS place FROM {table}) numbered WHERE "
         f"CASE WHEN mod(place, {_ROWS_A_TURN}) = 0 AND {has_time} THEN pg_sleep(0.0005) IS NOT NULL ELSE true END"

@@ -7,6 +7,7 @@ sealed it or died, and is the recorder's to load and delete.
 import asyncio
 import fcntl
 import logging
+import mmap
 import os
 import struct
 import time
@@ -44,7 +45,7 @@ def frame(kind: Record, payload: bytes) -> bytes:
     return _HEADER.pack(len(payload), zlib.crc32(payload, kind), kind) + payload
 
 
-def read_frames(content: bytes) -> Iterator[tuple[Record, bytes]]:
+def read_frames(content: bytes | mmap.mmap) -> Iterator[tuple[Record, bytes]]:
     """Stops at a torn record, which can only be the last: a segment is abandoned after a failed write."""
     position = 0
     while position + _HEADER.size <= len(content):
@@ -185,6 +186,12 @@ def claim(path: Path) -> BinaryIO | None:
         else:
             return segment
     return None
+
+
+def frames_of(segment: BinaryIO) -> Iterator[tuple[Record, bytes]]:
+    if os.fstat(segment.fileno()).st_size:
+        with mmap.mmap(segment.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            yield from read_frames(content)
 
 
 def wait_until_loaded(folder: Path) -> None:

@@ -60,7 +60,7 @@ def save_outcomes(outcomes: Sequence[Outcome]) -> None:
             "AND r.revision < s.revision RETURNING r.*, -1 AS sign",
             {"ids": revised},
         )
-    rollups.apply(f"{insertion(ROWS, _COLUMNS, staged)} ON CONFLICT DO NOTHING RETURNING *, 1 AS sign")
+    rollups.add(insertion(ROWS, _COLUMNS, staged))
 
 
 def cost_of(usage: Usage, prices: PriceList) -> tuple[CostState, Decimal | None, Decimal | None]:

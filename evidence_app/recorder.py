@@ -1,6 +1,7 @@
 """Loads finished journal segments into Postgres. Loading one twice changes nothing."""
 
 import logging
+import os
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -79,10 +80,9 @@ class Recorder:
                 claimed, size = [], 0
                 for path in paths:
                     if segment := journal.claim(path):
-                        content = locks.enter_context(segment).read()
                         claimed.append(path)
-                        frames.extend(in_turns(journal.read_frames(content)))
-                        size += len(content)
+                        frames.extend(in_turns(journal.frames_of(locks.enter_context(segment))))
+                        size += segment.seek(0, os.SEEK_END)
                     if size > _BATCH_BYTES or len(claimed) == _BATCH_SEGMENTS:
                         break
                 if not claimed:

@@ -1,6 +1,6 @@
 """Keeps the rollups equal to the rows.
 
-Every statement that changes rows goes through `apply`, so the rollups change in the same transaction.
+Every statement that changes rows goes through here, so the rollups change in the same transaction.
 """
 
 from collections.abc import Mapping
@@ -9,6 +9,7 @@ from typing import Any
 
 from django.db import connection
 
+from cache_app.bulk import run_prepared
 from evidence_app.models import Rollup, Row
 from evidence_app.models.ledger import FACETS, OWNERS, SOURCE_TOKEN_COLUMNS, TOKEN_COLUMNS
 from evidence_app.periods import Grain
@@ -86,12 +87,22 @@ def _upsert() -> str:
 _UPSERT = _upsert()
 
 
+def _with_rollups(statement: str) -> str:
+    return f"WITH changed AS ({statement}), {_UPSERT}"
+
+
 def apply(statement: str, parameters: Mapping[str, Any] | None = None) -> int:
     """Run a statement that returns rows with a `sign`, 1 to count them and -1 to take them out. Hold Lock.LEDGER."""
     with connection.cursor() as cursor:
-        cursor.execute(f"WITH changed AS ({statement}), {_UPSERT}", parameters)
+        cursor.execute(_with_rollups(statement), parameters)
         count: int = cursor.fetchone()[0]
         return count
+
+
+def add(insertion: str) -> None:
+    """Run an INSERT of rows, skipping those that are there already. Hold Lock.LEDGER."""
+    run_prepared("SET LOCAL jit = off")  # Or a plan made for a backlog would be compiled anew for each small load.
+    run_prepared(_with_rollups(f"{insertion} ON CONFLICT DO NOTHING RETURNING *, 1 AS sign"))
 
 
 def update(condition: str, assignments: str, parameters: Mapping[str, Any] | None = None, joined: str = "") -> int:

@@ -71,8 +71,7 @@ class EntryFilter:
 
 def save_entries(packed_entries: Sequence[bytes], tombstones: Tombstones) -> None:
     """Safe to repeat. Call it in a transaction."""
-    hold(Lock.PURGE, shared=True)
-    tombstones.refresh()
+    tombstones.hold()
     newest: dict[bytes, tuple[Entry, bytes]] = {}
     purged = []
     for packed in in_turns(packed_entries):
@@ -82,7 +81,7 @@ def save_entries(packed_entries: Sequence[bytes], tombstones: Tombstones) -> Non
         elif entry.fingerprint not in newest or entry.created_at > newest[entry.fingerprint][0].created_at:
             newest[entry.fingerprint] = entry, packed
     # In one order, so that two recorders cannot deadlock.
-    insert(_TABLE, _COLUMNS, [_columns(*newest[fingerprint]) for fingerprint in in_turns(sorted(newest))], _KEEP_NEWER)
+    insert(_TABLE, _COLUMNS, (_columns(*newest[fingerprint]) for fingerprint in sorted(newest)), _KEEP_NEWER)
     announce(newest)
     if purged:
         with suppress(RedisError):  # No worker would serve them; this only removes their text sooner.

@@ -3,11 +3,15 @@
 from itertools import product
 from typing import Any
 
+from django.db import connection
+
+from cache_app.bulk import Lock, hold
 from cache_app.exact.entry import Entry
 from cache_app.fingerprint import name_digest
 from cache_app.models import Purge
 
 FIELDS = ("project_id", "key_id", "tag", "model", "namespace", "end_user", "fingerprint")
+_NEWER = f"SELECT id, {', '.join(FIELDS)} FROM {Purge._meta.db_table} WHERE id > %s ORDER BY id"
 
 
 class Tombstones:
@@ -18,10 +22,17 @@ class Tombstones:
 
     def refresh(self) -> None:
         """Purges commit in the order of their ids. This may run in another thread than `covers`."""
-        for purge_id, *values in Purge.objects.filter(id__gt=self.latest).order_by("id").values_list("id", *FIELDS):
-            self._latest_by_filter[tuple(values)] = purge_id
-            self._shapes |= {tuple(value is not None for value in values)}
-            self.latest = purge_id
+        with connection.cursor() as cursor:
+            cursor.execute(_NEWER, [self.latest])
+            for purge_id, *values in cursor:
+                self._latest_by_filter[tuple(values)] = purge_id
+                self._shapes |= {tuple(value is not None for value in values)}
+                self.latest = purge_id
+
+    def hold(self) -> None:
+        """Know every purge, and keep new ones waiting until the end of the transaction."""
+        hold(Lock.PURGE, shared=True)
+        self.refresh()
 
     def covers(self, entry: Entry) -> bool:
         if entry.last_purge >= self.latest:

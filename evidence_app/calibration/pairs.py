@@ -9,7 +9,7 @@ import numpy as np
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from cache_app.bulk import Lock, delete_in_chunks, hold
+from cache_app.bulk import delete_in_chunks
 from cache_app.exact.entry import Entry, unpack
 from cache_app.exact.tombstones import Tombstones
 from cache_app.pacing import GROWN_WITHIN
@@ -29,8 +29,7 @@ def log(asker: Entry, question: str, vector: Vectors, candidate: Neighbour, **fa
 
 def log_normalized(matches: Sequence[NormalizedMatch], tombstones: Tombstones) -> None:
     """Safe to repeat. Call it in a transaction."""
-    hold(Lock.PURGE, shared=True)
-    tombstones.refresh()
+    tombstones.hold()
     made, no_vector = [], np.zeros(0, np.float32)
     for match in matches:
         cached = unpack(match.cached)

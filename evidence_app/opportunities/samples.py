@@ -10,7 +10,7 @@ from django.db.models import Exists, OuterRef, QuerySet, Sum
 from django.utils import timezone
 from msgspec import Struct
 
-from cache_app.bulk import Lock, delete_in_chunks, hold, insert
+from cache_app.bulk import delete_in_chunks, insert
 from cache_app.directory import Directory
 from cache_app.exact.entry import Entry
 from cache_app.exact.tombstones import Tombstones
@@ -39,8 +39,7 @@ class Sampled(Struct, array_like=True):
 
 def save(sampled: Sequence[Sampled], tombstones: Tombstones) -> None:
     """Safe to repeat. Call it in a transaction."""
-    hold(Lock.PURGE, shared=True)
-    tombstones.refresh()
+    tombstones.hold()
     if rows := [_columns(one) for one in in_turns(sampled) if not tombstones.covers(one.asker)]:
         insert(_TABLE, list(rows[0]), [list(row.values()) for row in rows])
 

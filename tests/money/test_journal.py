@@ -52,6 +52,13 @@ def test_a_torn_last_record_costs_only_itself(payloads, missing, zeroed):
 
 
 @pytest.mark.django_db
+def test_a_segment_that_its_worker_left_empty_holds_nothing_up(tmp_path):
+    (tmp_path / f"1-left{journal.SUFFIX}").touch()
+    write_and_load(tmp_path, row_frame(new_key()))
+    assert (Row.objects.count(), journal.segments(tmp_path)) == (1, [])
+
+
+@pytest.mark.django_db
 def test_a_segment_is_loaded_only_when_finished_and_a_replay_adds_nothing(tmp_path):
     written, writer = row_frame(new_key()), Journal(tmp_path)
     writer.append(written)

@@ -8,7 +8,6 @@ import numpy as np
 from django.conf import settings
 from django.db import connection, transaction
 
-from cache_app.bulk import Lock, hold
 from cache_app.exact.entry import Entry, unpack
 from cache_app.exact.tombstones import Tombstones
 from cache_app.semantic import index
@@ -110,8 +109,7 @@ class Service:
         with transaction.atomic(), connection.cursor() as cursor:
             # Losing the last moments to a power cut costs a few misses.
             cursor.execute("SET LOCAL synchronous_commit = off")
-            hold(Lock.PURGE, shared=True)
-            self._tombstones.refresh()
+            self._tombstones.hold()
             yield
 
 

@@ -30,6 +30,7 @@ _POSTGRES_SETTINGS = {
     "unix_socket_directories": ".",
     "shared_buffers": "256MB",
     "max_wal_size": "2GB",
+    "wal_writer_delay": "50ms",  # Smaller writes, so that no request waits long for the core.
     "random_page_cost": "1.1",
     "jit": "off",
     "default_toast_compression": "lz4",
@@ -46,6 +47,7 @@ _REDIS_SETTINGS = {
     "save": "",
     "maxmemory": "1gb",
     "maxmemory-policy": "volatile-lru",
+    "activerehashing": "no",  # It stalls every client for a millisecond, ten times a second.
     "set-proc-title": "no",
     "locale-collate": "C",
 }
