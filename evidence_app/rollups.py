@@ -32,6 +32,7 @@ LEVELS = (
     Level("project", ("project_id", "rule_id")),
     Level("key", ("project_id", "rule_id", "key_id"), (Grain.MONTH, Grain.DAY)),
     Level("tag", ("project_id", "rule_id", "tag")),
+    Level("key and tag", OWNERS, (Grain.MONTH, Grain.DAY)),
     # Enough to rank keys by spend, without a group for each model.
     Level("spenders", ("project_id", "rule_id", "key_id"), facets=()),
 )

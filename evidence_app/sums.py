@@ -2,7 +2,6 @@
 
 from collections import namedtuple
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -14,7 +13,7 @@ from cache_app.models import Installation
 from evidence_app.ids import first_id_at
 from evidence_app.models import Rollup
 from evidence_app.models.ledger import FACETS
-from evidence_app.periods import Grain, Piece, pieces
+from evidence_app.periods import Grain, pieces
 from evidence_app.rollups import FROM_ROW, LEVELS, MEASURES, ROLLUPS, ROWS, Level, summed
 from evidence_app.selection import Selection
 
@@ -23,16 +22,11 @@ Periods = Sequence[tuple[datetime, datetime]]
 Group: Any = namedtuple("Group", ("part", "owner", *FACETS, *MEASURES))  # type: ignore[misc]
 """Sums over rows with equal facets. `part` is the position of their period; `owner` holds the columns asked for."""
 
-_FEW_HOURS = 100
 # The planner expects far more groups than there are, and would sort for them. Its bitmap scans measured twice as slow.
 PLANNING = (
     "SET LOCAL jit = off; SET LOCAL work_mem = '64MB'; SET LOCAL enable_sort = off; "
     "SET LOCAL enable_incremental_sort = off; SET LOCAL enable_bitmapscan = off"
 )
-
-
-class RowsDeletedError(Exception):
-    pass
 
 
 def groups(
@@ -66,15 +60,15 @@ def span() -> tuple[datetime, datetime] | None:
 
 
 def _traces(selection: Selection, condition: Q) -> tuple[Level, QuerySet[Rollup]]:
-    """The rollups that any such row must have left. For a key and a tag together, they are the tag's."""
+    """The rollups that any such row must have left."""
     limits = selection.owners()
-    level = next(level for level in LEVELS if limits.keys() <= {*level.owners} or "tag" in level.owners)
+    level = next(level for level in LEVELS if limits.keys() <= {*level.owners})
     found = Rollup.objects.filter(
         condition,
         level=level.name,
         requests__gt=0,
         start__lt=selection.end,
-        **{f"{owner}__in": values for owner, values in limits.items() if owner in level.owners},
+        **{f"{owner}__in": values for owner, values in limits.items()},
     )
     if selection.model is not None:
         found = found.filter(Q(model=selection.model) | Q(served_model=selection.model))
@@ -110,15 +104,15 @@ def _read(
     limits = selection.owners() | limits
     needed = {*limits, *columns, *(() if selection.model is None else ("model",))}
     fitting = [level for level in LEVELS if needed <= {*level.owners, *level.facets}]
-    level = min(fitting, key=lambda level: (len(level.facets), len(level.owners)), default=None)
-    grains, kept_from = level.grains if level else (), Installation.objects.values_list("rows_kept_from", flat=True)[0]
+    level = min(fitting, key=lambda level: (len(level.facets), len(level.owners)))
+    kept_from = Installation.objects.values_list("rows_kept_from", flat=True)[0]
     # Neighbouring periods share the pieces at their common end, which one adds and the other takes off.
     numbers: dict[tuple[Grain | None, datetime, datetime], int] = {}
     uses = []
     for part, period in enumerate([(selection.start, selection.end)] if periods is None else periods):
-        start, end = (_reachable(moment, grains, kept_from) for moment in period)
+        start, end = (_reachable(moment, level, kept_from) for moment in period)
         if start < end:
-            cut = pieces(start, end, grains) if level else _worth_scanning(replace(selection, start=start, end=end))
+            cut = pieces(start, end, level.grains)
             uses += [(numbers.setdefault(piece[1:], len(numbers)), part, piece.sign) for piece in cut]
     if not uses:
         return []
@@ -141,22 +135,9 @@ def _read(
         return found
 
 
-def _worth_scanning(selection: Selection) -> list[Piece]:
-    """No rollup has both key and tag. One key's rows are indexed, and a rare tag's lie in a few hours."""
-    if selection.key_id is None and len(hours := latest_with(selection, Q(), _FEW_HOURS)) < _FEW_HOURS:
-        return [Piece(1, None, *hour) for hour in hours]
-    return [Piece(1, None, selection.start.astimezone(UTC), selection.end.astimezone(UTC))]
-
-
-def _reachable(moment: datetime, grains: Sequence[Grain], kept_from: datetime) -> datetime:
+def _reachable(moment: datetime, level: Level, kept_from: datetime) -> datetime:
     """Where rows are gone, a period's edge moves back to the start of its hour, or for a key its UTC day."""
-    if moment >= kept_from:
-        return moment
-    if not grains:
-        raise RowsDeletedError(
-            f"Rows before {kept_from:%Y-%m-%d} are deleted, so a key and a tag cannot be combined there."
-        )
-    return grains[-1].floor(moment.astimezone(UTC))
+    return moment if moment >= kept_from else level.grains[-1].floor(moment.astimezone(UTC))
 
 
 def _values(rows: Sequence[Sequence[Any]]) -> str:

@@ -40,7 +40,7 @@ _LINES_AT_ONCE = 2000
 
 def as_focus(selection: Selection) -> Iterator[bytes]:
     """A cost cannot be null in FOCUS, so unpriced calls have no line. Every line counts them instead."""
-    spend = totals_for(selection).spend  # Before the first byte, while a refusal can still be one.
+    spend = totals_for(selection).spend
     span = sums.days_with(selection, Q(cost_state=CostState.PRICED))
     days = steps(max(selection.start, span[0]), min(selection.end, span[1]), Grain.DAY, UTC) if span else ()
     parts = (_lines(replace(selection, start=start, end=end), spend) for start, end in days)

@@ -222,6 +222,7 @@ def jobs(product):
     band = {f"{side}_cost_per_token_above_{thousands}k_tokens": 3e-6 for side in ("input", "output")}
     show("reprice with a new long-context threshold", reprice(product, listed(m=(1, 2, band))))
     month = f"{datetime.now(UTC).replace(day=1) - timedelta(days=1):%Y-%m}"
+    show("erase a namespace", rig.timed(lambda: product.post("cache/erase", namespace="user-7"), 1))
     show("close a month", rig.timed(lambda: product.post("statements", month=month), 1))
     path = f"/tt/api/v1/statements/{product.get('statements', limit=1)['results'][0]['id']}"
     time_reads(product, (path, f"{path}/xlsx"), 1)

@@ -2,24 +2,25 @@
 
 from collections import Counter
 from datetime import UTC, datetime, timedelta
+from importlib import import_module
 from itertools import pairwise
 from zoneinfo import ZoneInfo
 
 import pytest
-from django.db import transaction
+from django.db import connection, transaction
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from evidence_app.breakdown import breakdown
 from evidence_app.listing import Listing
-from evidence_app.models import Row
+from evidence_app.models import Rollup, Row
 from evidence_app.outcome import REQUEST_STATUSES, Status, UsageSource
 from evidence_app.periods import Grain, pieces, steps
 from evidence_app.receipts import receipts_for
 from evidence_app.selection import Selection
 from evidence_app.totals import totals_for
-from tests.support.ledger import new_key, outcome, record, usage
+from tests.support.ledger import mixed_traffic, new_key, outcome, record, usage
 
 NEW_YEAR = datetime(2027, 1, 1, tzinfo=UTC)
 moments = st.builds(
@@ -113,6 +114,21 @@ def test_every_selection_equals_its_rows_after_repeats_and_revisions(traffic, se
             assert totals.provider_discount.usd == total(receipt.provider_discount for receipt in receipts)
             assert totals.savings.unpriced_hits == sum(bool(r.saved) and r.saved.usd is None for r in receipts)
         transaction.set_rollback(True)
+
+
+@pytest.mark.django_db
+def test_the_migration_gives_earlier_rows_their_sums_by_key_and_tag():
+    for slug, days in (("one", 0), ("one", 1), ("two", 40)):
+        mixed_traffic(new_key(slug), NEW_YEAR.timestamp() - days * 86400)
+    columns = [field.name for field in Rollup._meta.concrete_fields if not field.primary_key]
+    sums = Rollup.objects.filter(level="key and tag", requests__gt=0).values_list(*columns)
+    recorded = Counter(sums.all())
+    [backfill] = import_module("evidence_app.migrations.0009_sums_by_key_and_tag").Migration.operations
+    with connection.cursor() as cursor:
+        for statement in (backfill.reverse_sql, *backfill.sql):
+            cursor.execute(statement)
+    assert Counter(sums.all()) == recorded
+    assert len(recorded) > 10
 
 
 times = st.datetimes(datetime(2026, 1, 1), datetime(2028, 1, 1), timezones=st.just(UTC))  # noqa: DTZ001

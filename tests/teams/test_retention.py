@@ -17,7 +17,7 @@ from evidence_app import repricing, retention
 from evidence_app.ids import new_id
 from evidence_app.models import Pair, Row
 from tests.support.calibration import Calibrated
-from tests.support.ledger import mixed_traffic, new_key, outcome, record
+from tests.support.ledger import mixed_traffic, new_key
 from tests.support.people import API, api_as
 from tests.support.prices import listed, upload
 from tests.support.product import exact
@@ -35,7 +35,7 @@ def test_deleting_old_rows_moves_no_total_and_no_statement():
     statement = api.post(f"{API}/statements", {"month": month}).json()["id"]
     paths = (
         *("cache/stats", f"cache/stats?key={key.pk}", "cache/stats?tag=a;-b", f"cache/stats?from={month}&to={month}"),
-        f"statements/{statement}",
+        *(f"cache/stats?key={key.pk}&tag=a;-b", "cache/breakdown?by=key&tag=a;-b", f"statements/{statement}"),
     )
 
     def read():
@@ -63,14 +63,6 @@ def test_savings_on_deleted_rows_still_follow_prices():
     old, new = (exact(api.get(f"{API}/cache/stats?project={slug}")) for slug in ("old", "new"))
     assert before != old["savings"]["usd"] == new["savings"]["usd"]
     assert old["spend"]["usd"] == new["spend"]["usd"]
-
-
-def test_an_export_that_needs_deleted_rows_is_refused_before_it_starts():
-    key = new_key()
-    record(*(outcome(key, at=time.time() - days * DAY, tags=("a",)) for days in (500, 1)))
-    connection.check_constraints()
-    retention.apply(row_days=400, text_days=30)
-    assert api_as().get(f"{API}/exports/focus.csv", {"key": key.pk, "tag": "a"}).status_code == 409
 
 
 def test_text_goes_long_before_its_rows():

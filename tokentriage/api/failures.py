@@ -13,7 +13,6 @@ from rest_framework.views import exception_handler
 from cache_app.exact.record import PurgeIncompleteError
 from evidence_app.calibration.review import NotDrawnError
 from evidence_app.statements.closing import CannotCloseError
-from evidence_app.sums import RowsDeletedError
 from tokentriage.queueing import QueueUnavailableError
 
 
@@ -32,7 +31,7 @@ def as_api_error(error: Exception) -> Exception:
         error = Conflict("Keys, tokens or statements name it, so it cannot be deleted. Revoke its keys instead.")
     elif isinstance(error, IntegrityError):
         error = Conflict("Another change got there first. Read the current state and try again.")
-    elif isinstance(error, CannotCloseError | NotDrawnError | RowsDeletedError):
+    elif isinstance(error, CannotCloseError | NotDrawnError):
         error = Conflict(str(error))
     elif isinstance(error, PurgeIncompleteError | QueueUnavailableError):
         error = Unavailable(str(error))
