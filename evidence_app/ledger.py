@@ -53,7 +53,8 @@ def save_outcomes(outcomes: Sequence[Outcome]) -> None:
         ensure_partition(month)
     tariffs.save(usage.tariff for outcome in in_turns(latest) for usage in _usages(outcome) if usage)
     edges = sorted({0, *BandEdge.objects.values_list("tokens", flat=True)})
-    staged = stage(ROWS, _COLUMNS, [_columns(outcome, edges) for outcome in in_turns(latest)])
+    prices = {pk: snapshots.load(pk) for pk in {outcome.snapshot_id for outcome in latest}}
+    staged = stage(ROWS, _COLUMNS, (_columns(outcome, prices[outcome.snapshot_id], edges) for outcome in latest))
     if revised := [UUID(bytes=outcome.id) for outcome in latest if outcome.revision]:
         rollups.apply(
             f"DELETE FROM {ROWS} r USING {staged} s WHERE r.id = ANY(%(ids)s) AND r.id = s.id "
@@ -72,10 +73,10 @@ def cost_of(usage: Usage, prices: PriceList) -> tuple[CostState, Decimal | None,
     )
 
 
-def _columns(outcome: Outcome, edges: list[int]) -> tuple[Any, ...]:
+def _columns(outcome: Outcome, prices: PriceList, edges: list[int]) -> tuple[Any, ...]:
     usage, source = outcome.usage, outcome.source_usage
     if usage:
-        cost = cost_of(usage, snapshots.load(outcome.snapshot_id))
+        cost = cost_of(usage, prices)
         own = (tariffs.id_of(usage.tariff), usage.prompt_tokens, usage.reported_usd, *astuple(usage.tokens))
     else:
         is_missing = outcome.usage_source is UsageSource.MISSING
@@ -87,7 +88,7 @@ def _columns(outcome: Outcome, edges: list[int]) -> tuple[Any, ...]:
         replayed = (tariffs.id_of(source.tariff), prompt, band, *astuple(source.tokens))
     embedded = _NO_EMBED
     if embed := outcome.embed_usage:
-        embed_usd = cost_of(embed, snapshots.load(outcome.snapshot_id))[1]
+        embed_usd = cost_of(embed, prices)[1]
         embedded = (tariffs.id_of(embed.tariff), embed.tokens.prompt, outcome.snapshot_id, embed_usd)
     served = usage or source
     return (

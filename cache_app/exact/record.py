@@ -80,9 +80,9 @@ def save_entries(packed_entries: Sequence[bytes], tombstones: Tombstones) -> Non
             purged.append(entry.fingerprint)
         elif entry.fingerprint not in newest or entry.created_at > newest[entry.fingerprint][0].created_at:
             newest[entry.fingerprint] = entry, packed
-    # In one order, so that two recorders cannot deadlock.
-    insert(_TABLE, _COLUMNS, (_columns(*newest[fingerprint]) for fingerprint in sorted(newest)), _KEEP_NEWER)
     announce(newest)
+    # In one order, so that two recorders cannot deadlock.
+    insert(_TABLE, _COLUMNS, (_columns(*newest.pop(fingerprint)) for fingerprint in sorted(newest)), _KEEP_NEWER)
     if purged:
         with suppress(RedisError):  # No worker would serve them; this only removes their text sooner.
             _forget(Keyspace.load(), purged)
