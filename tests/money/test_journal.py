@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from cache_app.exact.entry import Entry, pack
 from cache_app.exact.record import EntryFilter, delete_expired, purge
 from cache_app.models import StoredEntry
+from cache_app.providers.errors import ProxyError
 from cache_app.turns import giving_way
 from evidence_app import journal
 from evidence_app.ids import new_id
@@ -23,7 +24,9 @@ from evidence_app.models import Gap, Row
 from evidence_app.recorder import Recorder
 from tests.support.ledger import new_key, outcome
 from tests.support.people import API, api_as
+from tests.support.product import CHAT
 from tokentriage.commands import archive
+from tokentriage.proxy import gate
 
 
 def row_frame(key, **fields):
@@ -96,6 +99,21 @@ def test_records_wait_in_memory_while_the_disk_is_full(tmp_path, monkeypatch):
     Recorder(tmp_path).load_all()
     assert (Row.objects.count(), writer.failure) == (3, "")
     assert not Gap.objects.exists()
+
+
+def test_a_worker_refuses_requests_while_64_mb_of_rows_wait_for_the_disk(tmp_path, monkeypatch):
+    worker = Mock(journal=Journal(tmp_path))
+    client = Mock(scope={"path": CHAT, "method": "POST"}, headers={})
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "write", Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
+        worker.journal.append(bytes(64 * 2**20))
+        assert gate.route(worker, client).upstream == "openai"
+        worker.journal.append(b"one more")
+        with pytest.raises(ProxyError, match="No space left") as refusal:
+            gate.route(worker, client)
+    assert (refusal.value.status, refusal.value.code) == (503, "journal_full")
+    worker.journal.close()
+    assert gate.route(worker, client).upstream == "openai"
 
 
 @pytest.mark.django_db

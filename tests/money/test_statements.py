@@ -11,7 +11,8 @@ import openpyxl
 import pytest
 from django.db import IntegrityError, transaction
 
-from evidence_app.models import Row, Statement
+from evidence_app.models import Gap, Row, Statement
+from evidence_app.statements.reading import facts_of
 from evidence_app.statements.verification import SECTIONS, figure_at
 from tests.support.ledger import mixed_traffic, new_key, outcome, record
 from tests.support.people import API, api_as
@@ -91,6 +92,16 @@ def test_new_prices_change_a_restatement_and_never_the_statement(api, closed, tm
     } == {405}
     with pytest.raises(IntegrityError, match="immutable"), transaction.atomic():
         Statement.objects.update(title="other")
+
+
+def test_a_statement_names_its_gaps_and_one_stored_without_that_field_still_opens(api):
+    start = datetime.fromtimestamp(DECEMBER, UTC)
+    Gap.objects.create(source="a worker", start=start, end=start, rows=7, cause="the disk was full")
+    statement = exact(api.post(f"{API}/statements", {"month": "2026-12"}))
+    facts = dict(facts_of(statement))
+    assert facts.pop("Gap") == "7 rows from 2026-12-15 00:00 UTC are missing: the disk was full"
+    del statement["gaps"]
+    assert dict(facts_of(statement)) == facts
 
 
 def test_a_period_whose_rows_and_totals_disagree_is_not_closed(api, closed):
