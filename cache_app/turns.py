@@ -1,8 +1,8 @@
 """Lets background work give way to the requests that share its core.
 
-The kernel takes a core from a busy process only at its next tick, which is several times as long as a whole request.
-Lowering its priority does not change that, and would starve it under load. So it pauses by itself, and only
-for as long as it has time to spare.
+The kernel often leaves a busy process its core until the next tick, which is several times as long as a whole request.
+Lowering its priority does not change that, and would starve it under load. So it pauses by itself, and only for as
+long as it has time to spare.
 """
 
 import os

@@ -133,7 +133,8 @@ def _python(
         "env": _SINGLE_THREADED | _QUIET | os.environ | folder.environment.absolute_folders(),
         "pass_fds": [] if fd is None else [fd],
     }
-    return Child(name, [sys.executable, "-m", module, *arguments], options, stop_seconds=stop_seconds)
+    command, is_background = [sys.executable, "-m", module, *arguments], arguments[0] not in ("web", "matcher")
+    return Child(name, command, options, stop_seconds=stop_seconds, is_background=is_background)
 
 
 def _web_worker(folder: DataFolder, number: int, workers: int, port_socket: socket.socket) -> Child:

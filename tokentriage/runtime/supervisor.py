@@ -1,12 +1,10 @@
 """Starts child processes, restarts those that die, and leaves none behind."""
 
-import ctypes
 import json
 import logging
 import os
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -16,11 +14,11 @@ from typing import Any, Self
 
 import psutil
 
+from tokentriage.runtime import linux
 from tokentriage.runtime.locks import locked
 
 logger = logging.getLogger(__name__)
 
-_PR_SET_PDEATHSIG = 1
 _STEADY_SECONDS = 5
 _MAX_PAUSE_SECONDS = 4
 
@@ -37,6 +35,8 @@ class Child:
     orphan_signal: signal.Signals = signal.SIGKILL
     """Sent by the kernel if the supervisor is killed."""
     prepare: Callable[[], None] | None = None
+    is_background: bool = False
+    """Most of its work can wait for a request that wants the same core."""
 
     process: subprocess.Popen[bytes] | None = None
     started_at: float = 0
@@ -113,7 +113,7 @@ class Supervisor:
                 stderr=output,
                 # Out of the terminal's reach, so that Ctrl-C stops them in our order.
                 start_new_session=True,
-                preexec_fn=_die_with_parent(child.orphan_signal),
+                preexec_fn=linux.preparation(child.orphan_signal, is_background=child.is_background),
                 **child.options,
             )
         with suppress(OSError):  # A full disk must not prevent a restart.
@@ -126,13 +126,6 @@ class Supervisor:
             with suppress(psutil.Error):
                 identities.append((pid, psutil.Process(pid).create_time()))
         return identities
-
-
-def _die_with_parent(orphan_signal: signal.Signals) -> Callable[[], object] | None:
-    if sys.platform != "linux":
-        return None
-    prctl = ctypes.CDLL(None).prctl
-    return lambda: prctl(_PR_SET_PDEATHSIG, orphan_signal.value)
 
 
 def _await_exit(child: Child, deadline: float) -> None:
