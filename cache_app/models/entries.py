@@ -45,7 +45,7 @@ class Purgeable(models.Model):
 class StoredEntry(Purgeable):
     id = models.UUIDField(primary_key=True, help_text="Also the id of the request whose reply this is.")
     endpoint = models.TextField()
-    expires_at = models.DateTimeField(db_index=True)
+    expires_at = models.DateTimeField()
     size_bytes = models.IntegerField()
     packed = models.BinaryField()
 
@@ -54,6 +54,8 @@ class StoredEntry(Purgeable):
         verbose_name = "cache entry"
         verbose_name_plural = "cache entries"
         constraints = [models.UniqueConstraint(fields=["fingerprint"], name="one_entry_a_fingerprint")]
+        # With the sizes, so that weighing the cache does not read the whole of it.
+        indexes = [models.Index(fields=["expires_at"], include=["size_bytes"], name="entry_by_expiry")]
 
     def __str__(self) -> str:
         return str(self.id)
