@@ -59,11 +59,16 @@ def insertion(table: str, columns: Sequence[str], staged: str) -> str:
     return f"INSERT INTO {table} ({names}) SELECT {names} FROM {rows_in_turns(staged)}"
 
 
-def run_prepared(statement: str) -> psycopg.Cursor[Any]:
+def run_prepared(statement: str) -> None:
     """For one that is run again and again, and takes longer to plan than to run. Django's cursors cannot prepare."""
     connection.ensure_connection()
-    with connection.wrap_database_errors:
-        return psycopg.Cursor(connection.connection).execute(statement.encode(), prepare=True)
+    driver = connection.connection
+    driver.prepare_threshold = 0
+    try:
+        with connection.wrap_database_errors:
+            psycopg.Cursor(driver).execute(statement.encode())
+    finally:
+        driver.prepare_threshold = None  # Or psycopg would keep the text of every other query, with its values.
 
 
 def insert(table: str, columns: Sequence[str], rows: Iterable[Sequence[Any]], on_conflict: str = "DO NOTHING") -> None:

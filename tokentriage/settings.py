@@ -34,7 +34,7 @@ DATABASES = {
         "ENGINE": "django.db.backends.postgresql",
         **{name.upper(): _database.pop(name, "") for name in ("user", "password", "host", "port")},
         "NAME": _database.pop("dbname", "tokentriage"),
-        "OPTIONS": _database | {"prepare_threshold": 0},  # Django's default, None, forbids even `run_prepared`.
+        "OPTIONS": _database,
         "CONN_MAX_AGE": 300,
         "CONN_HEALTH_CHECKS": True,
     }

@@ -9,6 +9,7 @@ from unittest.mock import Mock
 
 import msgspec
 import pytest
+from django.db import connection
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -154,6 +155,18 @@ def test_a_load_that_gives_way_loads_everything(tmp_path):
     with giving_way(until=time.time() + 60):
         write_and_load(tmp_path, *(row_frame(key) + entry_frame(key, b"%d" % number) for number in range(200)))
     assert (Row.objects.count(), StoredEntry.objects.count()) == (200, 200)
+
+
+@pytest.mark.django_db
+def test_the_rollups_statement_is_planned_once_and_outlasts_a_load_that_fails(tmp_path):
+    key = new_key()
+    write_and_load(tmp_path, row_frame(key), row_frame(key, model="a\0b"))
+    for _ in range(3):
+        write_and_load(tmp_path, row_frame(key))
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT max(generic_plans) FROM pg_prepared_statements WHERE statement LIKE 'WITH changed%'")
+        assert cursor.fetchone()[0] >= 3
+    assert Row.objects.count() == 4
 
 
 def test_a_busy_worker_flushes_as_often_as_a_quiet_one_and_hands_over_every_fourth_time(tmp_path, monkeypatch):

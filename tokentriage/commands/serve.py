@@ -30,6 +30,7 @@ CELERY = {
     "beat": (*_CELERY, "beat"),
 }
 _PROCESSES = "tokentriage.processes"
+_ON_REQUEST_PATH = ("web", "matcher")
 
 
 def run(host: str, port: int, workers: int, *, with_celery: bool) -> None:
@@ -133,8 +134,8 @@ def _python(
         "env": _SINGLE_THREADED | _QUIET | os.environ | folder.environment.absolute_folders(),
         "pass_fds": [] if fd is None else [fd],
     }
-    command, is_background = [sys.executable, "-m", module, *arguments], arguments[0] not in ("web", "matcher")
-    return Child(name, command, options, stop_seconds=stop_seconds, is_background=is_background)
+    command = [sys.executable, "-m", module, *arguments]
+    return Child(name, command, options, stop_seconds=stop_seconds, is_background=arguments[0] not in _ON_REQUEST_PATH)
 
 
 def _web_worker(folder: DataFolder, number: int, workers: int, port_socket: socket.socket) -> Child:
