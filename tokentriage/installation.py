@@ -1,6 +1,7 @@
 """Brings the database up to date, and makes what a new installation starts with."""
 
 import hmac
+import sys
 
 from django.core.management import call_command
 from django.db import connection, transaction
@@ -27,6 +28,8 @@ def prepare() -> None:
         try:
             executor = MigrationExecutor(connection)
             if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+                if executor.loader.applied_migrations:
+                    print("Upgrading the database. With many rows this can take minutes.", file=sys.stderr)
                 call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
             populate()
         finally:

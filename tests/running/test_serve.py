@@ -2,6 +2,7 @@
 
 import os
 import platform
+import pwd
 import re
 import signal
 import socket
@@ -10,6 +11,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import Mock
 
 import httpx
 import psutil
@@ -19,6 +21,9 @@ import redis
 
 from tests.support.environment import eventually, free_port
 from tests.support.product import CHAT, Product, question, status
+from tokentriage.runtime import SetUpError, embedded
+from tokentriage.runtime.environment import Environment
+from tokentriage.runtime.folder import DataFolder
 
 
 def alive(processes):
@@ -196,6 +201,15 @@ def test_a_failed_download_says_what_to_do(own_product, tmp_path):
     own_product.environment |= {"TOKENTRIAGE_CACHE_DIR": str(tmp_path / "cache"), "NO_PROXY": "", "no_proxy": ""}
     own_product.environment |= {"HTTPS_PROXY": nowhere, "https_proxy": nowhere}
     assert "Check the connection to conda-forge" in refusal(own_product)
+
+
+def test_a_user_id_with_no_account_is_told_what_postgres_needs(tmp_path, monkeypatch):
+    monkeypatch.setattr(pwd, "getpwuid", Mock(side_effect=KeyError))
+    with (
+        pytest.raises(SetUpError, match="Give it an account"),
+        embedded.servers(DataFolder(Environment(data_dir=tmp_path))),
+    ):
+        pass
 
 
 def test_a_missing_provider_key_is_named_at_the_start_and_to_the_caller(own_product, provider):

@@ -61,7 +61,9 @@ def _redis() -> Iterator[CheckMessage]:
     if not facts["maxmemory"] or not facts["maxmemory_policy"].startswith("volatile"):
         hint = "Set maxmemory, and maxmemory-policy volatile-lru. Evicted entries are read back from Postgres."
         yield Risk("Redis may fill up, or evict Celery's queue.", hint, id="tt.W002")
-    if not has_celery:
+    if has_celery:
+        yield Info("Celery has run a task in the last minute.")
+    else:
         hint = "Expected if 'serve' is stopped or has just started. Otherwise run 'tokentriage worker' and 'beat'."
         yield Risk("Celery has run no task in the last minute.", hint, id="tt.W003")
 

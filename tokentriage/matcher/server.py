@@ -122,7 +122,9 @@ class _Matcher:
                 self._logged_at = time.monotonic()
                 # Only our own errors are sure not to quote the question.
                 cause = str(error) if isinstance(error, DirectCallError) else type(error).__name__
-                logger.warning("Requests are skipping the semantic tier: %s", cause)
+                logger.warning(
+                    "A request skipped the semantic tier after an error (%s). The next will try again.", cause
+                )
             return None
 
 

@@ -116,6 +116,13 @@ def _postgres(folder: DataFolder, binaries: Path) -> Child:
 
 
 def _initialise(folder: DataFolder, binaries: Path) -> None:
+    try:
+        pwd.getpwuid(os.geteuid())
+    except KeyError:
+        raise SetUpError(
+            f"Postgres creates a database only for a user that has a name, and user id {os.geteuid()} has none. "
+            "Give it an account, as with 'useradd', or set TOKENTRIAGE_DATABASE_URL."
+        ) from None
     print(f"Creating the database in {folder.path}.", file=sys.stderr)
     draft = folder.path / "postgres.new"
     _clear_remains(draft)
@@ -128,10 +135,8 @@ def _initialise(folder: DataFolder, binaries: Path) -> None:
     try:
         subprocess.run([binaries / "initdb", *arguments], check=True, capture_output=True, text=True, **options)
     except (subprocess.CalledProcessError, OSError) as error:
-        raise SetUpError(
-            f"The database could not be created: {getattr(error, 'stderr', error)}\n"
-            "As root, TOKENTRIAGE_CACHE_DIR must be a folder that every user can read."
-        ) from error
+        hint = "\nAs root, TOKENTRIAGE_CACHE_DIR must be a folder that every user can read." * (os.geteuid() == 0)
+        raise SetUpError(f"The database could not be created: {getattr(error, 'stderr', error)}{hint}") from error
     draft.rename(folder.postgres)
 
 

@@ -50,10 +50,11 @@ function narrowTo(step) {
 
 function drawRates(element) {
   const lines = Object.entries(LAYERS).map(([layer, tone]) => ({
-    name: layer, x, y: series.rates.map((rates) => rates[layer]), mode: "lines+markers", marker: { size: 4 },
+    name: layer, x, y: series.rates.map((rates) => rates[layer]), mode: "lines+markers", marker: { size: 6 }, cliponaxis: false,
     line: { color: colour(tone), width: 2, dash: layer === "shadow" ? "dot" : "solid" },
   }));
-  draw(element, lines, { xaxis, yaxis: { tickformat: ".0%", hoverformat: ".1%" }, hovermode: "x unified" });
+  const range = x.length > 1 ? [x[0], x.at(-1)] : undefined;
+  draw(element, lines, { xaxis: { ...xaxis, range }, yaxis: { tickformat: ".0%", hoverformat: ".1%" }, hovermode: "x unified" });
 }
 
 onEveryTheme(() => {
