@@ -35,7 +35,8 @@ def hold(lock: Lock, *, shared: bool = False) -> None:
 def stage(table: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     """COPY rows into a temporary table with these columns of `table`, and return its name.
 
-    COPY cannot skip or update what is already there; an INSERT from the staged rows can.
+    COPY cannot skip or update what is already there; an INSERT from the staged rows can. The connection is busy while
+    `rows` is read, so making them must need no query.
     """
     staged = f"staged_{zlib.crc32(repr((table, columns)).encode())}"
     with connection.cursor() as cursor, connection.wrap_database_errors:

@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 from django.db import connection
 
 from cache_app.limits import Limit, Measure, Span, nanodollars
-from evidence_app.models import Rollup
 from evidence_app.periods import Grain
+from evidence_app.rollups import ROLLUPS
 
 # Each worker reads this every second, and the ORM would hold its interpreter for longer than a request takes.
 _SPENT = (
-    f"SELECT {{owner}}_id, sum(cost_usd + held_usd) FROM {Rollup._meta.db_table} "
+    f"SELECT {{owner}}_id, sum(cost_usd + held_usd) FROM {ROLLUPS} "
     "WHERE level = 'spenders' AND grain = %s AND start = %s GROUP BY 1"
 )
 

@@ -158,7 +158,7 @@ def test_a_load_that_gives_way_loads_everything(tmp_path):
 
 
 @pytest.mark.django_db
-def test_the_rollups_statement_is_planned_once_and_outlasts_a_load_that_fails(tmp_path):
+def test_the_rollups_statement_stays_prepared_and_outlasts_a_load_that_fails(tmp_path):
     key = new_key()
     write_and_load(tmp_path, row_frame(key), row_frame(key, model="a\0b"))
     for _ in range(3):
