@@ -22,9 +22,9 @@ from evidence_app.reports.receipts import REPORTED_COST, charges_of
 from evidence_app.reports.row_json import charge_json
 from evidence_app.reports.totals import Accountant
 from evidence_app.statements.verification import PART_FLAGS, SECTIONS
-from pricing_app.core.cost import CACHE_BUCKETS, Charge, price
+from pricing_app.core.cost import CACHE_ITEMS, TOKEN_ITEMS, Charge, price
 from pricing_app.core.money import ZERO
-from pricing_app.core.usage import BUCKETS, Tokens, Usage
+from pricing_app.core.usage import Tokens, Usage
 from pricing_app.snapshots import snapshot_store
 
 _SECTION_OF = {
@@ -71,9 +71,9 @@ class StatementLines:
         """Adds charges to a section. `is_in_part` says that they are of the part that `PART_FLAGS` names for it."""
         lines, is_discount = self._sections[section], section == "provider_discount"
         for charge in charges:
-            if is_discount and charge.item not in CACHE_BUCKETS:
+            if is_discount and charge.item not in CACHE_ITEMS:
                 continue
-            order = BUCKETS.index(charge.item) if charge.is_of_tokens else len(BUCKETS)
+            order = TOKEN_ITEMS.index(charge.item) if charge.is_of_tokens else len(TOKEN_ITEMS)
             uncached = charge.uncached_usd_each if is_discount else ZERO
             rates = () if charge.item == REPORTED_COST else (charge.usd_each, uncached)
             project = self._slugs[project_id]

@@ -167,6 +167,9 @@ class PriceList:
         listed = (key.removeprefix("list:") for key in self.encoded_cards if key.startswith("list:"))
         return sorted({name.partition("/")[0] for name in listed})
 
+    def knows(self, provider: str) -> bool:
+        return any(name in self.providers for name in self.providers_for(provider))
+
     def providers_for(self, provider: str) -> tuple[str, ...]:
         """The list's names for an upstream's provider, in the order that they are tried."""
         related = names.related_providers(provider)

@@ -5,14 +5,30 @@ from functools import lru_cache
 from itertools import compress
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from pricing_app.core.cards import PER_REQUEST_FEE, Band, Card, PriceList
 from pricing_app.core.money import PER_MILLION, ZERO
 from pricing_app.core.proportions import rate_of
-from pricing_app.core.usage import BUCKETS, MODEL_ROUTER, REGION, STANDARD, UNKNOWN, UPLIFTS, Tariff, Tokens, Usage
+from pricing_app.core.usage import (
+    BUCKETS,
+    CACHED_AUDIO,
+    IMAGE_OUTPUT,
+    MODEL_ROUTER,
+    NO_TOKENS,
+    PARTS,
+    REGION,
+    STANDARD,
+    UNITS,
+    UNKNOWN,
+    UPLIFTS,
+    Tariff,
+    Tokens,
+    Usage,
+)
 
-CACHE_BUCKETS = ("cache_read", "cache_write", "cache_write_long")
+CACHE_ITEMS = ("cache_read", "cache_write", "cache_write_long", CACHED_AUDIO)
+TOKEN_ITEMS = (*BUCKETS, *PARTS)
 # A tool's variant costs what the tool does, unless it has a fee of its own.
 _VARIANT_OF = {f"web_search_{name}": "web_search" for name in ("preview", "low", "high")} | {
     "container_1g": "container"
@@ -35,7 +51,7 @@ class Charge(Struct, frozen=True, gc=False):
 
     @property
     def is_of_tokens(self) -> bool:
-        return self.item in BUCKETS
+        return self.item in TOKEN_ITEMS
 
     @property
     def quoted_for(self) -> int:
@@ -97,12 +113,14 @@ def _reported(usd: Decimal) -> Priced:
 
 def _at_rates(usage: Usage, prices: PriceList, requests: int, prompt_tokens: int, *, times: int) -> Priced:
     tariff, tokens = usage.tariff, usage.tokens
+    if tariff.fees and tokens == NO_TOKENS and any(item in UNITS for item, _ in tariff.fees):
+        return _by_units(tariff, prices, times)
     rates = _rates(prices, tariff, tariff.model)
     card, router = rates.card, rates.router
     further: list[Charge] = []
     for call in tariff.side_calls:
         mean_prompt_tokens = call.tokens.prompt * times // max(requests, 1)
-        further += _rates(prices, tariff, call.model).charges(call.tokens * times, mean_prompt_tokens)
+        further += _rates(prices, tariff, call.model).charges(call.tokens * times, mean_prompt_tokens, {})
         tokens += call.tokens * -times
     if fee := card.usd_per_call.get(PER_REQUEST_FEE):
         further.append(Charge(card, PER_REQUEST_FEE, requests, fee, fee))
@@ -111,16 +129,18 @@ def _at_rates(usage: Usage, prices: PriceList, requests: int, prompt_tokens: int
     if router and tokens.prompt:
         fee = router.tiers[STANDARD][0].usd_per_mtok["input"] * PER_MILLION
         further.append(Charge(router, "input", tokens.prompt, fee, fee))
-    unpriced_fees = []
+    unpriced_fees, parts = [], {}
     for tool, calls in tariff.fees:
-        if found := _fee(prices, tariff, tool):
+        if tool in PARTS:
+            parts[tool] = calls * times
+        elif found := _fee(prices, tariff, tool):
             holder, fee = found
             further.append(Charge(holder, tool, calls * times, fee, fee))
         elif prices.has_first_rules:
             raise _NoRateError(f"no {tool} fee for {card.provider}/{card.model}")
         else:
             unpriced_fees.append(tool)
-    charges = rates.charges(tokens, prompt_tokens) + further
+    charges = rates.charges(tokens, prompt_tokens, parts) + further
     usd = uncached = ZERO
     for charge in charges:
         usd += charge.count * charge.usd_each
@@ -128,34 +148,69 @@ def _at_rates(usage: Usage, prices: PriceList, requests: int, prompt_tokens: int
     return Priced(usd, uncached - usd, charges, tuple(unpriced_fees))
 
 
+def _by_units(tariff: Tariff, prices: PriceList, times: int) -> Priced:
+    """Prices a call that has no tokens. The model's own `per_call` rate is its price for one unit."""
+    card, charges = _card(prices, tariff, tariff.model), []
+    for unit, count in tariff.fees:
+        fee = card.usd_per_call.get(PER_REQUEST_FEE) if card.own and unit in UNITS else None
+        if (fee := card.usd_per_call.get(unit) if fee is None else fee) is None:
+            raise _NoRateError(f"no {unit} rate for {card.provider}/{card.model}")
+        for modifier in tariff.modifiers:
+            fee *= _multiplier(card, modifier)
+        charges.append(Charge(card, unit, count * times, fee, fee))
+    return Priced(sum((charge.usd for charge in charges), ZERO), ZERO, charges)
+
+
+def _card(prices: PriceList, tariff: Tariff, model: str) -> Card:
+    if card := prices.card_for(tariff, "" if model == tariff.model else model):
+        return card
+    reason = f"no price for {tariff.provider}/{model}"
+    if not prices.knows(tariff.provider):
+        reason += f", and the list has no provider '{tariff.provider}'. Is the upstream's provider set?"
+    raise _NoRateError(reason)
+
+
 class _Rates:
     """What one token of each bucket costs for a model, under a tariff's period, tier and modifiers."""
 
     def __init__(self, prices: PriceList, tariff: Tariff, model: str) -> None:
-        if not (card := prices.card_for(tariff, "" if model == tariff.model else model)):
-            raise _NoRateError(f"no price for {tariff.provider}/{model}")
-        self.card, self._tier = card, tariff.tier
+        self.card = card = _card(prices, tariff, model)
+        self._tier = tariff.tier
         is_routed = MODEL_ROUTER in tariff.modifiers
         self.router = prices.router_card(tariff.upstream, tariff.provider, tariff.requested_model, is_routed=is_routed)
         tiers = {period.name: period.tiers for period in card.periods}.get(tariff.period, card.tiers)
         if not (bands := tiers.get(tariff.tier)):
             raise _NoRateError(f"no {tariff.tier} rate for {card.provider}/{card.model}")
-        scale = PER_MILLION
+        self._scale = PER_MILLION
         for modifier in tariff.modifiers:
-            scale *= _multiplier(card, modifier)
-        self._bands = [(band.above_tokens, _per_token(band, scale)) for band in bands]
+            self._scale *= _multiplier(card, modifier)
+        self._bands = [(band, _per_token(band, self._scale)) for band in bands]
 
-    def charges(self, tokens: Tokens, prompt_tokens: int) -> list[Charge]:
+    def charges(self, tokens: Tokens, prompt_tokens: int, parts: dict[str, int]) -> list[Charge]:
         card, chosen = self.card, self._bands[0]
-        for band in self._bands:
-            if prompt_tokens > band[0]:
-                chosen = band
-        above_tokens, rates = chosen
+        for option in self._bands:
+            if prompt_tokens > option[0].above_tokens:
+                chosen = option
+        band, rates = chosen
         if not rates:
             tier = "" if self._tier == STANDARD else f"{self._tier} "
-            raise _NoRateError(f"no {tier}rate for {card.provider}/{card.model} above {above_tokens:,} tokens")
+            raise _NoRateError(f"no {tier}rate for {card.provider}/{card.model} above {band.above_tokens:,} tokens")
+        apart = []
+        for part, count in parts.items():
+            if charge := self._charge_for_part(band, part, count):
+                tokens = replace(tokens, **{PARTS[part]: getattr(tokens, PARTS[part]) - count})
+                apart.append(charge)
         used = compress(rates, astuple(tokens))
-        return [Charge(card, bucket, getattr(tokens, bucket), each, uncached) for bucket, each, uncached in used]
+        return [Charge(card, bucket, getattr(tokens, bucket), each, plain) for bucket, each, plain in used] + apart
+
+    def _charge_for_part(self, band: Band, part: str, count: int) -> Charge | None:
+        """None where the part costs what the rest of its bucket does."""
+        if (rate := band.usd_per_mtok.get(part)) is None:
+            if part == IMAGE_OUTPUT and not self.card.own:  # Every list prices it at many times the rate of text.
+                raise _NoRateError(f"no {part} rate for {self.card.provider}/{self.card.model}")
+            return None
+        uncached = rate_of(band.usd_per_mtok, "audio_input") if part == CACHED_AUDIO else rate
+        return Charge(self.card, part, count, rate * self._scale, uncached * self._scale)
 
 
 _rates = lru_cache(maxsize=1024)(_Rates)
@@ -167,7 +222,7 @@ def _per_token(band: Band, scale: Decimal) -> list[tuple[str, Decimal, Decimal]]
     if "input" not in listed or "output" not in listed:
         return []
     each = {bucket: rate_of(listed, bucket) * scale for bucket in BUCKETS}
-    return [(bucket, each[bucket], each["input" if bucket in CACHE_BUCKETS else bucket]) for bucket in BUCKETS]
+    return [(bucket, each[bucket], each["input" if bucket in CACHE_ITEMS else bucket]) for bucket in BUCKETS]
 
 
 def _multiplier(card: Card, modifier: str) -> Decimal:

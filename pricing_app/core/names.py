@@ -4,7 +4,8 @@ import re
 
 # LiteLLM files one cloud's models under several providers, and a cloud's address does not tell which.
 _RELATED_PROVIDERS = {
-    "azure": ("azure_ai",),
+    "openai": ("text-completion-openai",),
+    "azure": ("azure_ai", "azure_text"),
     "azure_ai": ("azure",),
     "bedrock": ("bedrock_converse", "bedrock_mantle"),
     "bedrock_converse": ("bedrock", "bedrock_mantle"),

@@ -3,7 +3,7 @@
 from decimal import Context, Decimal
 
 from pricing_app.core.money import digits
-from pricing_app.core.usage import BUCKETS, billed_as
+from pricing_app.core.usage import BUCKETS, PARTS, billed_as
 
 Rates = dict[str, Decimal]
 
@@ -23,6 +23,9 @@ def in_proportion(own: Rates, reference: Rates, listed: Rates) -> Rates:
     for bucket in BUCKETS:
         given = _nearest_given(bucket, own)
         rates[bucket] = scaled(rate_of(listed, bucket), own[given], rate_of(reference, given))
+    for part in PARTS.keys() & listed.keys():
+        given = _nearest_given(PARTS[part], own)
+        rates[part] = scaled(listed[part], own[given], rate_of(reference, given))
     return rates
 
 

@@ -9,7 +9,7 @@ from operator import add
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-STANDARD = "standard"
+STANDARD, BATCH = "standard", "batch"
 
 # A tariff's modifiers, beside those that a reply names, such as `fast`.
 REGIONAL = "regional"
@@ -58,6 +58,12 @@ class Tokens(Struct, frozen=True, array_like=True, gc=False):
 
 BUCKETS: tuple[str, ...] = Tokens.__struct_fields__
 NO_TOKENS = Tokens()
+
+IMAGE_INPUT, VIDEO_INPUT, IMAGE_OUTPUT, CACHED_AUDIO = "image_input", "video_input", "image_output", "cached_audio"
+PARTS = {IMAGE_INPUT: "input", VIDEO_INPUT: "input", IMAGE_OUTPUT: "output", CACHED_AUDIO: "cache_read"}
+"""Tokens that have a rate of their own, with the bucket that holds them. A tariff counts them among its fees."""
+SEARCH_UNIT, AUDIO_SECOND, CHARACTER, IMAGE = UNITS = ("search_unit", "audio_second", "character", "image")
+"""What a call that is not billed by the token is billed by. A tariff counts these among its fees too."""
 
 
 def billed_as(bucket: str) -> str:

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from collections import defaultdict
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from decimal import Context, Decimal
 from typing import Any
@@ -12,14 +13,39 @@ from zoneinfo import ZoneInfo
 from pricing_app.core.cards import PER_REQUEST_FEE, Band, Card, Period, Tiers, TimeWindow
 from pricing_app.core.money import ZERO, digits
 from pricing_app.core.names import VERTEX
-from pricing_app.core.usage import FEDRAMP, REGIONAL, STANDARD
+from pricing_app.core.proportions import scaled
+from pricing_app.core.usage import (
+    AUDIO_SECOND,
+    BATCH,
+    CACHED_AUDIO,
+    CHARACTER,
+    FEDRAMP,
+    IMAGE,
+    IMAGE_INPUT,
+    IMAGE_OUTPUT,
+    PARTS,
+    REGIONAL,
+    SEARCH_UNIT,
+    STANDARD,
+    VIDEO_INPUT,
+    billed_as,
+)
 from pricing_app.importers import PriceFileError
 from pricing_app.importers.corrections import corrected
 
 ListEntry = dict[str, Any]
 
 _NOT_MODELS = ("sample_spec", "fallback_generalizations")
-_TEXT_MODES = ("chat", "responses", "completion", "embedding", None)
+_MODES = ("chat", "responses", "completion", "embedding", "moderation", None)
+_UNIT_FEES = {
+    "rerank": (SEARCH_UNIT, "input_cost_per_query"),
+    "audio_transcription": (AUDIO_SECOND, "input_cost_per_second"),
+    "audio_speech": (CHARACTER, "input_cost_per_character"),
+    "image_generation": (IMAGE, "output_cost_per_image"),
+}
+"""The modes that may be billed by something other than tokens, each with that unit and its field."""
+_IMAGE_SERVERS = ("openai", "azure", "azure_ai", "together_ai", "recraft", "aiml")
+"""Those that take OpenAI's requests for images. The list has hundreds of models that the proxy cannot call."""
 _BUCKETS = {
     "input_cost_per_token": "input",
     "cache_read_input_token_cost": "cache_read",
@@ -30,9 +56,14 @@ _BUCKETS = {
     "output_cost_per_token": "output",
     "output_cost_per_reasoning_token": "reasoning",
     "output_cost_per_audio_token": "audio_output",
+    "input_cost_per_image_token": IMAGE_INPUT,
+    "input_cost_per_video_token": VIDEO_INPUT,
+    "output_cost_per_image_token": IMAGE_OUTPUT,
+    "cache_read_input_audio_token_cost": CACHED_AUDIO,
 }
+_DEARER_THAN_TEXT = ("cache_write", "cache_write_long", "audio_input", "audio_output")
 _RATE_FIELD = re.compile(
-    rf"({'|'.join(_BUCKETS)})(?:_above_(\d{{1,6}})k_tokens)?(?:_(flex|priority|ultrafast|balanced))?"
+    rf"({'|'.join(_BUCKETS)})(?:_above_(\d{{1,6}})k_tokens)?(?:_(flex|priority|ultrafast|balanced|batch)(?:es)?)?"
 )
 _REGIONAL_FIELD = re.compile(r"regional_(endpoint|processing)_uplift_multiplier(_\w+)?")
 _SEARCH_FEES = {"low": "web_search_low", "medium": "web_search", "high": "web_search_high"}
@@ -61,7 +92,7 @@ def read_litellm(content: str | bytes) -> list[Card]:
         if card and (card.key not in cards or name != card.model):
             cards[card.key] = corrected(card)
     if not cards:
-        raise PriceFileError("The file prices no text or embedding model. Is it a LiteLLM price list?")
+        raise PriceFileError("The file prices no model that can be proxied. Is it a LiteLLM price list?")
     return list(cards.values())
 
 
@@ -78,11 +109,12 @@ def _with_aliases_resolved(name: str, entries: dict[str, Any]) -> ListEntry:
 
 
 def _card(name: str, entry: ListEntry) -> Card | None:
-    if entry.get("mode") not in _TEXT_MODES:
+    if entry.get("mode") not in (*_MODES, *_UNIT_FEES):
         return None
-    fees = _fees(entry)
-    tiers = _tiers(entry)
-    if not tiers and "code_interpreter_cost_per_session" not in entry:
+    tiers, unit_fee = _tiers(entry), _unit_fee(entry)
+    if unit_fee and tiers and not any(tiers[STANDARD][0].usd_per_mtok.values()):
+        tiers = {}  # The zeros say that it is not billed by the token, and not that tokens are free.
+    if not (tiers or unit_fee or "code_interpreter_cost_per_session" in entry):
         return None
     provider = entry.get("litellm_provider")
     if not isinstance(provider, str) or not provider:
@@ -91,10 +123,10 @@ def _card(name: str, entry: ListEntry) -> Card | None:
         raise ValueError("its name holds a control character")
     return Card(
         provider=provider,
-        model=name.removeprefix(f"{provider}/"),
+        model=name.removeprefix(f"{provider.replace('azure_text', 'azure')}/"),
         tiers=tiers,
-        usd_per_call=fees,
-        multipliers=_multipliers(provider, entry) if tiers else {},
+        usd_per_call=_fees(entry) | unit_fee,
+        multipliers=_multipliers(provider, entry) if tiers or unit_fee else {},
         periods=_periods(entry),
         max_input_tokens=_count(entry.get("max_input_tokens")),
         max_output_tokens=_count(entry.get("max_output_tokens")),
@@ -111,12 +143,17 @@ def _tiers(entry: ListEntry) -> Tiers:
                 base, thousands, tier = match.groups()
                 above = int(thousands) * 1000 if thousands else floor
                 rates[tier or STANDARD][above][_BUCKETS[base]] = _number(field, value, scale=1_000_000)
-    if entry.get("mode") == "embedding":
-        for bands in rates.values():
-            for band in bands.values():
+    for tier, bands in rates.items():
+        for band in bands.values():
+            if entry.get("mode") in ("embedding", "rerank"):
                 band.setdefault("output", ZERO)
+            elif tier == STANDARD and IMAGE_OUTPUT in band:  # It writes nothing else.
+                band.setdefault("output", band[IMAGE_OUTPUT])
     if not rates or not {"input", "output"} <= rates[STANDARD][0].keys():
         return {}
+    for tier in rates.keys() - {STANDARD}:
+        for above, band in rates[tier].items():
+            _fill_in(band, rates[STANDARD].get(above, {}), (*PARTS, *_DEARER_THAN_TEXT) if tier == BATCH else PARTS)
     # A tier that lacks a long-context band gets an empty one: unpriced there, not billed at the short rate.
     floors = sorted(rates[STANDARD])
     return {
@@ -124,9 +161,29 @@ def _tiers(entry: ListEntry) -> Tiers:
     }
 
 
+def _fill_in(band: dict[str, Decimal], standard: dict[str, Decimal], items: Iterable[str]) -> None:
+    """Gives a tier the rates that only the standard one lists, in proportion. At the rate of text they would be low."""
+    if "output" not in band and IMAGE_OUTPUT in band:
+        band["output"] = band[IMAGE_OUTPUT]
+    for item in items:
+        plain = billed_as(PARTS.get(item, item))
+        if item in standard and plain in band and plain in standard:
+            band.setdefault(item, scaled(standard[item], band[plain], standard[plain]))
+
+
+def _unit_fee(entry: ListEntry) -> dict[str, Decimal]:
+    unit, field = _UNIT_FEES.get(entry.get("mode", ""), ("", ""))
+    if unit == IMAGE:
+        varies = any("_per_pixel" in name or name.startswith(f"{field}_") for name in entry)
+        if varies or entry.get("litellm_provider") not in _IMAGE_SERVERS:
+            return {}
+    return {unit: _number(field, entry[field])} if entry.get(field) else {}
+
+
 def _fees(entry: ListEntry) -> dict[str, Decimal]:
     searches = entry.get("search_context_cost_per_query") or {}
     found = {fee: searches.get(f"search_context_size_{size}") for size, fee in _SEARCH_FEES.items()}
+    found["maps_search"] = entry.get("google_maps_grounding_cost_per_query")
     found[PER_REQUEST_FEE] = entry.get("input_cost_per_request") or entry.get("code_interpreter_cost_per_session")
     return {fee: _number(fee, value) for fee, value in found.items() if value is not None}
 

@@ -9,14 +9,14 @@ from functools import lru_cache
 
 from pricing_app.core.cards import Card, PriceList
 from pricing_app.core.money import ZERO, digits
-from pricing_app.core.usage import STANDARD
+from pricing_app.core.usage import BATCH, STANDARD
 
 # In the bundled list, input rates run from $0.001 to $150 a million tokens, and output rates up to $600.
 MIN_RATE, MAX_RATE = Decimal("0.0005"), Decimal(2000)
 MIN_UNLISTED_INPUT_RATE = Decimal("0.01")
 MIN_SHARE_OF_LIST = Decimal("0.02")
 MIN_NAME_SIMILARITY = 0.85
-_TIERS = (STANDARD, "flex", "priority", "scale", "ultrafast", "balanced")
+_TIERS = (STANDARD, BATCH, "flex", "priority", "scale", "ultrafast", "balanced")
 
 
 @dataclass(frozen=True)

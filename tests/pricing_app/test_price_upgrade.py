@@ -96,6 +96,19 @@ def test_an_activation_that_the_upgrade_interrupted_ends_under_todays_rules():
     assert snapshot_store.current().name == "own@old-r2"
 
 
+def test_the_copy_gains_rates_for_batches_and_audio_but_none_for_a_model_whose_list_price_differs():
+    listed = [card("text-embedding-3-small", input="0.02", output=0), card("text-embedding-3-large", input=1, output=0)]
+    Activation.objects.create(
+        snapshot=Snapshot.objects.create(name="old", cards=write_cards(listed), model_count=2, rules=FIRST_RULES)
+    )
+    activation.upgrade_rules()
+    calls = [openai(one.model, tier="batch") for one in listed] + [
+        replace(openai("whisper-1", fees=(("audio_second", 10),)), tokens=Tokens())
+    ]
+    costs = [price(call, snapshot_store.current()) for call in calls]
+    assert [getattr(cost, "usd", None) for cost in costs] == [Decimal("0.01"), None, Decimal("0.001")]
+
+
 def test_a_new_installation_has_nothing_to_upgrade():
     activation.upgrade_rules()
     assert (Snapshot.objects.count(), Repricing.objects.count()) == (1, 0)

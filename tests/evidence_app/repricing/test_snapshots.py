@@ -96,7 +96,7 @@ def test_own_rates_survive_and_a_departed_model_keeps_its_price(api):
         (listed(m=(-1, 2)), 400, "negative"),
         ('{"m": {"input_cost_per_token": NaN}}', 400, "Entry 'm'"),
         ('{"m": ', 400, "not valid JSON"),
-        ("{}", 400, "prices no text or embedding model"),
+        ("{}", 400, "prices no model"),
         (f"{HEADER}openai,m,0.00000015,0.0000006", 409, "a price per token"),
         (listed(m=(150_000, 600_000)), 409, "per million tokens written as one per token"),
     ],
