@@ -26,6 +26,7 @@ from evidence_app.calibration import pairs
 from evidence_app.calibration.normalized_match import NormalizedMatch
 from evidence_app.core.ids import time_of
 from evidence_app.core.outcome import Outcome
+from evidence_app.jobs.pending import save_jobs
 from evidence_app.journal import segments
 from evidence_app.journal.segments import Frame, Record
 from evidence_app.ledger import gaps
@@ -154,6 +155,8 @@ class Recorder:
             save_entries(entries, self._tombstones)
         if issued := payloads[Record.ISSUED]:
             save_issued([_decode_issued(payload) for payload in issued])
+        if jobs := payloads[Record.JOB]:
+            save_jobs(jobs)
         if sampled := payloads[Record.SAMPLE]:
             sample_store.save([_decode_sampled(payload) for payload in sampled], self._tombstones)
         if matches := payloads[Record.NORMALIZED_MATCH]:

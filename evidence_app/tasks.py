@@ -15,6 +15,7 @@ from cache_app.storage.keyspace import blocking_redis
 from cache_app.storage.locks import Lock, try_lock
 from cache_app.upstream.sync_client import DirectCallError
 from evidence_app.calibration import judge, licensing
+from evidence_app.jobs import polling
 from evidence_app.opportunities import analysis
 from evidence_app.repricing import activation, unpriced
 from pricing_app.importers import PriceFileError
@@ -81,3 +82,11 @@ def find_opportunities() -> None:
     with try_lock(Lock.ANALYSIS) as is_ours:
         if is_ours:
             analysis.analyse_some()
+
+
+@shared_task
+def meter_jobs() -> None:
+    if polling.are_pending():
+        with try_lock(Lock.JOBS) as is_ours:
+            if is_ours:
+                polling.poll_due()

@@ -160,6 +160,7 @@ CELERY_BEAT_SCHEDULE = {
         "cache_app.tasks.tend_vector_indexes": 20,
         "tokentriage.tasks.watch": 5,
         "tokentriage.tasks.apply_retention": 30,
+        "evidence_app.tasks.meter_jobs": 2,
         "evidence_app.tasks.reprice": 10,
         "evidence_app.tasks.review_licences": 30,
         "evidence_app.tasks.judge_pairs": 30,

@@ -41,6 +41,8 @@ class Entry(Struct, frozen=True, array_like=True, gc=False):
     variation: Variation | None = None
     part_of: bytes = b""
     """For one vector of a batch, which has an id of its own, the request that paid for it."""
+    headers: tuple[tuple[bytes, bytes], ...] = ()
+    """Those of the reply that clients read, such as Bedrock's token counts."""
 
     @property
     def served_model(self) -> str:

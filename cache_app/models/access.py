@@ -3,7 +3,9 @@
 import uuid
 from datetime import UTC, datetime, timedelta
 
+from django.apps import apps
 from django.contrib.postgres.fields import ArrayField
+from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.utils import timezone
@@ -79,8 +81,8 @@ class Project(Limited):
     name = models.CharField(max_length=200, blank=True)
     allow_provider_state = models.BooleanField(
         default=False,
-        help_text="Let requests name files, conversations and vector stores held by the provider. "
-        "The provider's account is shared, so this project could then read any project's.",
+        help_text="Let requests name files, vector stores and other state that was made outside the proxy. "
+        "The provider's account is shared, so this project could then read any of that.",
     )
     created_at = models.DateTimeField(auto_now_add=True)
 
@@ -137,11 +139,23 @@ class ProxyKey(Credential, Limited):
         blank=True,
         help_text="Patterns like gpt-4o*. With none, any model.",
     )
+    allowed_upstreams = ArrayField(
+        models.CharField(max_length=64),
+        default=list,
+        db_default=[],
+        blank=True,
+        help_text="Upstreams' names. With none, any upstream. A fallback that is not listed is not tried.",
+    )
     previous_digest = models.CharField(max_length=64, blank=True, editable=False)
     previous_expires_at = models.DateTimeField(null=True, editable=False)
 
     class Meta:
         ordering = ["-id"]
+
+    def clean(self) -> None:
+        known = set(apps.get_model("cache_app.Upstream").objects.values_list("name", flat=True))
+        if unknown := [name for name in self.allowed_upstreams or () if name not in known]:
+            raise ValidationError({"allowed_upstreams": f"There is no upstream '{unknown[0]}'."})
 
     def rotate(self, grace_seconds: int) -> str:
         """Issues a new secret, keeping the key's entries, rows and limits. The old one works for the grace period."""
@@ -151,12 +165,16 @@ class ProxyKey(Credential, Limited):
 
 
 class IssuedId(models.Model):
-    """A response, item or container id that a provider gave to a project."""
+    """The id of a response, item, container, file, batch or conversation that a provider gave to a project."""
 
     pk = models.CompositePrimaryKey("name", "project_id")
     name = models.TextField(db_collation="C")
     project = models.ForeignKey(Project, models.DO_NOTHING, db_constraint=False, db_index=False, related_name="+")
     issued_at = models.DateTimeField(db_index=True)
+    holding = models.BinaryField(null=True)
+    """A packed `Holding`."""
+    is_lasting = models.BooleanField(db_default=False)
+    """The provider keeps such a thing until it is deleted, so retention keeps its owner."""
 
     def __str__(self) -> str:
         return self.name

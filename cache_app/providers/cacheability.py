@@ -18,7 +18,7 @@ class Bypass(StrEnum):
     SIDE_EFFECT = "side_effect"
 
 
-_STATE_IDS = ("file_id", "file_ids", "vector_store_ids", "video_id", "skill_id", "memory_store_id", "tunnel_id")
+_STATE_IDS = ("vector_store_ids", "video_id", "skill_id", "memory_store_id", "tunnel_id")
 _URLS = ("url", "image_url", "file_url", "video_url", "audio_url", "document_url", "file_data")
 # The caller's own JSON, where a key named `file_id` or `url` means nothing to the provider.
 _FREE_FORM = frozenset(
@@ -26,12 +26,30 @@ _FREE_FORM = frozenset(
 ) | {"annotations", "citations", "metadata"}
 # Models that search the web with no tool in the request.
 _SEARCHING_MODEL = re.compile(r"-search(-|$)|:online(:|@|$)|(^|/)(sonar|compound)(-|$)|^perplexity/|deep-research")
-_SEARCH_FIELDS = ("web_search_options", "search_settings", "search_parameters", "enable_search", "plugins")
+_SEARCH_FIELDS = (
+    "web_search_options",
+    "search_settings",
+    "search_parameters",
+    "enable_search",
+    "plugins",
+    "data_sources",
+)
 _MODEL_FIELDS = ("models", "fallbacks", "context_window_fallbacks", "content_policy_fallbacks")
 _GATEWAY_FIELDS = frozenset((*_SEARCH_FIELDS, *_MODEL_FIELDS, "providerOptions", "preset"))
 _GEMINI_FIELDS = frozenset(("cached_content", "cachedContent", "google", "extra_body"))
 _PRESET = "@preset/"
 _CALLERS_OWN_SETTINGS = ("headers", "properties", "input_examples", "metadata", "filters", "configs")
+
+
+class Workload(Struct, array_like=True):
+    """The requests that a batch makes of one model."""
+
+    model: str
+    calls: int = 0
+    input_tokens: int = 0
+    output_limits: int = 0
+    """The sum of the limits that its requests set."""
+    unlimited_outputs: int = 0
 
 
 class Cacheability(Struct):
@@ -44,6 +62,8 @@ class Cacheability(Struct):
     """Models that the provider may call besides the requested one, as fallbacks or advisors."""
     state: str = ""
     """A field naming provider-side state whose owner the proxy cannot know."""
+    workloads: list[Workload] | None = None
+    """What it asks for, if it is a batch or a batch's file."""
 
     def flag(self, reason: Bypass, condition: Any = True) -> None:
         if condition and not self.bypass:
@@ -91,10 +111,11 @@ class Cacheability(Struct):
             for field, inner in part.items():
                 if field in _STATE_IDS:
                     self.names_state(field, inner)
-                    if field == "file_id":  # Code that the provider ran for a project may have made it.
-                        self.names_id(inner)
-                elif field == "container_id" or (field == "container" and isinstance(inner, str)):
+                elif field in ("file_id", "container_id") or (field == "container" and isinstance(inner, str)):
                     self.names_id(inner)
+                elif field == "file_ids":
+                    for name in inner if isinstance(inner, list) else [inner]:
+                        self.names_id(name)
                 elif isinstance(inner, str):
                     if field in _URLS and "://" in inner[:16]:
                         self.flag(Bypass.REMOTE_CONTENT)

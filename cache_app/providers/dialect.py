@@ -1,22 +1,32 @@
-"""The interface that a provider's folder implements: a `Provider`, a `Dialect` for each endpoint, and its `Reader`."""
+"""What a provider's folder implements for each endpoint: a `Dialect` for its requests, a `Reader` for its replies."""
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import StrEnum
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
-from yarl import URL
 
 from cache_app.providers.cacheability import Cacheability
-from cache_app.providers.errors import ProxyError
 from cache_app.providers.estimates import ROUGH_WINDOW_CHARS, Output, prompt_tokens, search_tokens
+from cache_app.providers.framing import Splitter
 from cache_app.providers.lenient_json import repaired
-from cache_app.providers.request_body import Json, Parameters, is_name, objects, parameters_of
+from cache_app.providers.request_body import (
+    Json,
+    Parameters,
+    content_field,
+    content_of,
+    is_name,
+    objects,
+    parameters_of,
+    role_of,
+    tools_of,
+)
 from cache_app.providers.sse import EventSplitter
+from cache_app.providers.tool_fees import likely_fees
 from pricing_app.core.usage import NO_TOKENS, Tariff, Usage
 
 # What reading JSON of an unexpected shape raises. msgspec's errors are ValueErrors.
@@ -31,6 +41,18 @@ class Api(StrEnum):
 
     OPENAI = "openai"
     ANTHROPIC = "anthropic"
+    AZURE = "azure"
+    GEMINI = "gemini"
+    VERTEX = "vertex"
+    BEDROCK = "bedrock"
+
+
+class JobKind(StrEnum):
+    """Work that a provider goes on with, and bills for, after its reply has ended."""
+
+    RESPONSE = "response"
+    OPENAI_BATCH = "openai_batch"
+    ANTHROPIC_BATCH = "anthropic_batch"
 
 
 class UncacheableReason(StrEnum):
@@ -45,6 +67,7 @@ class UncacheableReason(StrEnum):
     INVALID_JSON = "invalid_json_reply"
     SERVER_TOOL = "server_tool"
     TOO_LARGE = "reply_too_large"
+    EXPIRING = "expiring_link"
 
 
 class Reply(Struct, frozen=True):
@@ -57,6 +80,8 @@ class Reply(Struct, frozen=True):
     """The answer, if it is complete and nothing but text."""
     output_text: str = ""
     """All that the model wrote, tool calls included."""
+    job: str = ""
+    """The id of a batch or a background response that has begun, and whose usage is yet to come."""
 
 
 class PassageList(NamedTuple):
@@ -124,9 +149,15 @@ class Reader(ABC):
         return self.ended
 
     @property
-    def is_queued(self) -> bool:
-        """The provider goes on with the call in the background, and bills for it unseen."""
-        return False
+    def job(self) -> Any:
+        """The id of work that the provider goes on with, if the reply so far leaves any."""
+        return None
+
+    def read_head(self, headers: Mapping[str, str]) -> None:  # noqa: B027
+        """Takes the reply's headers, before anything else."""
+
+    def read_end(self) -> None:  # noqa: B027
+        """Notes that the provider ended its stream in good order, for a format that has no last event."""
 
     def read_body(self, body: bytes) -> None:
         self.ended = True
@@ -154,9 +185,8 @@ class Reader(ABC):
         except MISSHAPEN:
             flaw = flaw or UncacheableReason.UNREADABLE
         issued = tuple({name for name in self.issued if is_name(name)}) if self.issued else ()
-        return Reply(
-            usage, flaw, issued, self.text if self._is_all_text and not flaw else "", "\n".join(self.output_text)
-        )
+        text, job = self.text if self._is_all_text and not flaw else "", None if usage else self.job
+        return Reply(usage, flaw, issued, text, "\n".join(self.output_text), job if is_name(job) else "")
 
     def estimate(self) -> Usage:
         """Estimates a call with no final usage: the reported counts, and the rest from the request and the output."""
@@ -243,33 +273,44 @@ class Reader(ABC):
 
 
 class Dialect:
-    """One endpoint's requests and replies."""
+    """One endpoint's requests and replies. A model that the path names is given to it as the request's `model`."""
 
     name: str
     path: str
+    """Its address at its first provider, by which samples name it."""
     api: Api | None
-    """None where both providers have the path."""
-    method = "POST"
+    """Whose format its errors have. None for that of the upstream."""
     reader: type[Reader] | None = None
-    """None where the provider bills nothing."""
+    """None where nothing is wanted from the reply."""
+    is_billed = True
+    names_model = True
+    always_bypasses = ""
+    """The reason, if it is never cached."""
+    makes_objects = False
+    """It makes, lists or reads what one upstream keeps, so no other can answer in its place."""
+    job_kind: JobKind | None = None
+    takes_uploads = False
     ignored_fields: frozenset[str] = frozenset()
     """Top-level request fields known not to change the reply."""
     generates_text = True
-    """False where there are no output tokens, and one request always gets one reply."""
+    """False where one request always gets one reply, or as good a one."""
+    is_always_sampled = False
+    """Whoever asks again without a seed wants another draw."""
     takes_cache_control = False
     turns_field = ""
     """The field that holds the conversation, if it has one."""
-    splitter = EventSplitter
-    """Frames a streamed reply into events."""
 
-    def model_of(self, path: str, request: Json) -> str:
-        return request.get("model") or ""
+    def narrowed(self, request: Json) -> "Dialect":
+        """The dialect of this body, where one path takes several."""
+        return self
 
-    def parameters_of(self, path: str, request: Json) -> Parameters:
+    def parameters_of(self, request: Json) -> Parameters:
         return parameters_of(request)
 
-    def is_stream(self, content_type: bytes, was_asked_for: bool) -> bool:
-        return b"event-stream" in content_type or (was_asked_for and b"json" not in content_type)
+    def splitter_for(self, content_type: bytes, asked_for_stream: bool) -> Splitter | None:
+        """How to cut a successful reply into events. None if it is to be read whole."""
+        is_stream = b"event-stream" in content_type or (asked_for_stream and b"json" not in content_type)
+        return EventSplitter() if is_stream else None
 
     def asked_tariff(self, request: Json, tariff: Tariff) -> Tariff:
         """The tariff with any dearer service that the request asks for. Gateways take these fields in every format."""
@@ -278,6 +319,14 @@ class Dialect:
         asked = [value for field in ("speed", "inference_geo") if (value := request.get(field)) in ("fast", "us")]
         tier = _DEARER_TIERS.get(str(request.get("service_tier")))
         return replace(tariff, tier=tier or tariff.tier, modifiers=(*tariff.modifiers, *asked))
+
+    def likely_fees(self, request: Json) -> tuple[tuple[str, int], ...]:
+        """What a budget reserves for the server tools that a request offers."""
+        return likely_fees(request)
+
+    def ample_usage(self, request: Json, tariff: Tariff) -> Usage | None:
+        """What a budget reserves, for an endpoint whose cost does not follow from a prompt and a limit on output."""
+        return None
 
     def cacheability(self, request: Json) -> Cacheability:
         return Cacheability()
@@ -304,48 +353,19 @@ class Dialect:
 
 
 class Unmetered(Dialect):
-    """Token counts and model lists: passed through, never cached, never billed."""
+    """Passed through, never cached, never billed. `counts_for` is the endpoint whose tokens it counts, if it does."""
+
+    is_billed = False
+    always_bypasses = "passed_through"
 
     def __init__(self, name: str, path: str, api: Api | None, counts_for: Dialect | None = None) -> None:
         self.name, self.path, self.api = name, path, api
-        self.method = "POST" if counts_for else "GET"
+        self.names_model = bool(counts_for) or "{model" in path
         self._counts_for = counts_for
 
     def cacheability(self, request: Json) -> Cacheability:
         # A token count can name a stored response or a file too.
         return self._counts_for.cacheability(request) if self._counts_for else Cacheability()
-
-
-class Provider(ABC):
-    """What one provider's endpoints share: their addresses, how a call is signed, and the format of an error."""
-
-    api: Api
-    dialects: tuple[Dialect, ...]
-    version_in_base_url = ""
-    """The start of a path that its SDK's base URL already holds."""
-    credential_header: str
-    credential_prefix = ""
-    account_headers: tuple[bytes, ...] = ()
-    """These choose a part of an account, so only a caller with its own provider key may send them."""
-
-    def match(self, path: str) -> Dialect | None:
-        """The dialect of a path that is not constant, such as one that holds a model."""
-        return None
-
-    def recognises(self, path: str, headers: dict[bytes, bytes]) -> bool:
-        """Did its SDK send this request, whose path does not say? Otherwise errors are in OpenAI's format."""
-        return False
-
-    def sign(self, credential: str, method: str, url: URL, body: bytes) -> dict[str, str]:
-        """The headers that authenticate a call."""
-        return {self.credential_header: self.credential_prefix + credential} if credential else {}
-
-    @abstractmethod
-    def error_body(self, error: ProxyError, request_id: str | None = None) -> bytes: ...
-
-    @abstractmethod
-    def error_event(self, error: ProxyError, dialect: Dialect) -> bytes:
-        """The error as the last event of a stream whose status has already gone out."""
 
 
 def is_json(text: str) -> bool:
@@ -359,26 +379,27 @@ def is_json(text: str) -> bool:
 def last_user_text(request: Json, field: str) -> Question | None:
     """The last turn of the conversation in `field`, if it is the user's and no turn holds anything but text."""
     turns = request.get(field)
-    if request.get("tools") or request.get("functions") or not turns or not isinstance(turns, list):
+    if tools_of(request) or request.get("functions") or not turns or not isinstance(turns, list):
         return None
-    if not all(map(_is_plain_turn, turns)) or turns[-1].get("role") != "user":
+    if not all(map(_is_plain_turn, turns)) or role_of(last := turns[-1]) != "user":
         return None
-    content = turns[-1]["content"]
-    if isinstance(content, str):
+    if isinstance(content := content_of(last), str):
         text, blank = content, None
     else:
-        text, blank = "\n".join(part["text"] for part in content), [part | {"text": None} for part in content]
-    return Question(text, request | {field: [*turns[:-1], turns[-1] | {"content": blank}]})
+        text = "\n".join(part["text"] for part in content if "text" in part)
+        blank = [part | {"text": None} for part in content]
+    return Question(text, request | {field: [*turns[:-1], last | {content_field(last): blank}]})
 
 
 def _is_plain_turn(turn: Any) -> bool:
-    if not isinstance(turn, dict) or turn.get("role") in ("tool", "function", None) or turn.get("tool_calls"):
+    if role_of(turn) in ("tool", "function", None) or turn.get("tool_calls"):
         return False
-    content = turn.get("content")
-    return isinstance(content, str) or (
-        isinstance(content, list)
-        and all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content)
-    )
+    content = content_of(turn)
+    return isinstance(content, str) or (isinstance(content, list) and all(map(_is_plain_part, content)))
+
+
+def _is_plain_part(part: Any) -> bool:
+    return isinstance(part, dict) and (isinstance(part.get("text"), str) or part.keys() == {"cachePoint"})
 
 
 def asks_for_json(answer_format: Any) -> bool:

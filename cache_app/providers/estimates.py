@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from cache_app.providers.request_body import member, objects
+from cache_app.providers.request_body import PROMPT_FIELDS, member, objects, tools_of
 from pricing_app.core.usage import Tokens
 
 # Each piece is about one token: a word or part of a long one, three digits, a few marks, a run of spaces.
@@ -28,6 +28,7 @@ class _Family(NamedTuple):
     per_schema_key: float = -3.4
     """Most models are shown a function's signature, which is shorter than its JSON schema."""
     prompt: int = 3
+    turn: int = 4
     tool_prompt: int = 22
     format_prompt: int = 22
     thinking_prompt: int = 0
@@ -58,11 +59,13 @@ _FAMILIES = {
     r"gpt-[5-9]|(^|/)o\d": _Family(prompt=2, reply=4, server_tool_prompt=4000),
     r"grok": _Family(prompt=185, tool_prompt=60),
     r"deepseek": _Family(prompt=0, tool_prompt=270, per_schema_key=0, tool_call=30),
+    r"gemini": _Family(prompt=0, turn=1, per_schema_key=-1, tool_prompt=4),
+    r"nova-2": _Family(prompt=42, turn=1, tool_prompt=830),
+    r"nova": _Family(prompt=0, turn=1, tool_prompt=380),
     r"llama": _Family(prompt=33),
 }
 MAX_PROMPT_TOKENS = 10_000_000
 """No model takes more, and a row's counts must fit in 32 bits."""
-_TURN_TOKENS = 4
 _IMAGE_TOKENS, _LOW_DETAIL_IMAGE_TOKENS = 1100, 85
 # These are characters of base64.
 _AUDIO_CHARS_PER_TOKEN = 4000
@@ -71,34 +74,37 @@ _ENCRYPTED_CHARS_PER_TOKEN, _OPENAI_ENVELOPE_CHARS = 6, 1000
 _UNSEEN_REASONING_TOKENS = 200
 
 _SERVER_TOOLS = ("web_search", "web_fetch", "file_search", "code_interpreter", "code_execution")
-_PROMPT_FIELDS = ("system", "instructions", "messages", "input")
+_PROMPT_FIELDS = (*PROMPT_FIELDS, "prompt", "suffix")
 _SCHEMA_FIELDS = ("response_format", "text", "output_config", "output_format")
 _PLAIN_TURN = frozenset(("role", "content"))
-_FURTHER_FIELDS = frozenset(("thinking", "tools", "functions", *_SCHEMA_FIELDS))
+_FURTHER_FIELDS = frozenset(("thinking", "tools", "toolConfig", "functions", *_SCHEMA_FIELDS))
 _NOT_READ_BY_MODEL = frozenset(
     ("type", "role", "id", "call_id", "tool_call_id", "tool_use_id", "status", "cache_control", "signature")
 ) | {"annotations", "citations", "logprobs", "reasoning_details", "extra_content", "media_type", "phase"}
+_NOT_READ_BY_MODEL |= {"thoughtSignature", "thought_signature", "toolUseId", "cachePoint", "redactedContent", "model"}
 _IMAGES = frozenset(("image", "image_url", "input_image", "computer_screenshot", "image_generation_call"))
-_RECORDINGS = frozenset(("input_audio", "audio_url", "video_url", "input_video"))
+_RECORDINGS = frozenset(("input_audio", "audio_url", "video_url", "input_video", "audio", "video"))
 _DOCUMENTS = frozenset(("document", "document_url", "file", "input_file"))
+_TYPE_FIELDS = frozenset(("image", "document", "audio", "video", "inlineData", "inline_data", "inputImage"))
+"""Gemini's and Bedrock's parts have no `type`, but a field that is named for it."""
 _encode = msgspec.json.Encoder().encode
 
 
 def prompt_tokens(request: dict[str, Any], window_chars: int = _WINDOW_CHARS) -> int:
-    """Estimates the input of a request to chat, Responses or Messages."""
+    """Estimates the input of a request that holds a prompt or a conversation."""
     family = _family(str(request.get("model")))
     prompt = _Prompt(family)
     for field in _PROMPT_FIELDS:
         if field in request:
             prompt.add(request[field])
-    turns = request.get("messages") or request.get("input")
+    turns = request.get("messages") or request.get("input") or request.get("contents")
     turn_count = (len(turns) if type(turns) is list else 1) + bool(request.get("instructions"))
-    tokens = prompt.tokens(window_chars) + family.prompt + _TURN_TOKENS * turn_count
+    tokens = prompt.tokens(window_chars) + family.prompt + family.turn * turn_count
     if _FURTHER_FIELDS.isdisjoint(request):
         return tokens
     if member(request.get("thinking"), "type") == "enabled":
         tokens += family.thinking_prompt
-    if tools := list(objects(request.get("tools") or request.get("functions"))):
+    if tools := list(objects(tools_of(request) or request.get("functions"))):
         tokens += family.tool_prompt + _schema_tokens([tool for tool in tools if not tool.get("defer_loading")], family)
         if any(str(tool.get("type")).startswith(_SERVER_TOOLS) for tool in tools):
             tokens += family.server_tool_prompt
@@ -110,9 +116,10 @@ def prompt_tokens(request: dict[str, Any], window_chars: int = _WINDOW_CHARS) ->
     return tokens
 
 
-def embedded_tokens(request: dict[str, Any]) -> int:
+def text_tokens(texts: Any) -> int:
+    """Estimates a text, or the texts and other parts that a value holds, with no turns around them."""
     prompt = _Prompt(_Family())
-    prompt.add(request.get("input"))
+    prompt.add(texts)
     return prompt.tokens()
 
 
@@ -171,7 +178,7 @@ class _Prompt:
     def _add_part(self, part: dict[str, Any]) -> None:
         kind = part.get("type")
         if type(kind) is not str:
-            kind = "image" if "image" in part else ""
+            kind = "" if _TYPE_FIELDS.isdisjoint(part) else _type_of(part)
         if kind in _IMAGES:
             is_low = "low" in (part.get("detail"), member(part.get("image_url"), "detail"))
             self._other_tokens += _LOW_DETAIL_IMAGE_TOKENS if is_low else _IMAGE_TOKENS
@@ -202,6 +209,12 @@ class _Prompt:
                 self._texts.append(inner)
 
 
+def _type_of(part: dict[str, Any]) -> str:
+    field = min(_TYPE_FIELDS.intersection(part))
+    media_type = str(member(part[field], "mimeType") or member(part[field], "mime_type") or field)
+    return next((kind for kind in ("image", "audio", "video") if kind in media_type.lower()), "document")
+
+
 def _schema_tokens(schema: Any, family: _Family) -> int:
     text = _encode(schema).decode()
     return max(round(_pieces(text) * family.per_piece + text.count('":') * family.per_schema_key), 0)
@@ -214,8 +227,8 @@ def _encrypted_tokens(encrypted: str) -> int:
 
 def _longest_string(part: dict[str, Any]) -> int:
     """The length of a part's base64, under whichever name its format gives that."""
-    holders = [part, *objects(list(part.values()))]
-    return max([len(value) for holder in holders for value in holder.values() if type(value) is str])
+    within = map(_longest_string, objects(list(part.values())))
+    return max([0, *within, *(len(value) for value in part.values() if type(value) is str)])
 
 
 def _pieces(text: str, window_chars: int = _WINDOW_CHARS) -> float:

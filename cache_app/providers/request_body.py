@@ -3,7 +3,7 @@
 import gc
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import takewhile
 from typing import Any, TypeGuard
 
@@ -18,6 +18,10 @@ MAX_DEPTH = 128
 MAX_VALUES = 2_000_000
 MAX_NAME_LENGTH = 256
 MAX_CLASSIFIER_TOKENS = 16
+# The names that the formats give to the parts of a prompt.
+INSTRUCTION_FIELDS = ("system", "instructions", "systemInstruction", "system_instruction")
+TURN_FIELDS = ("messages", "input", "contents")
+PROMPT_FIELDS = (*INSTRUCTION_FIELDS, *TURN_FIELDS)
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _decode = msgspec.json.Decoder().decode
@@ -36,10 +40,14 @@ def parse_request(body: bytes) -> Json:
         request = parse_json(strict)
     if strict is not body or LONE_SURROGATES in request:
         request[LONE_SURROGATES] = hashlib.sha256(body).hexdigest()
+    check_model(request)
+    return request
+
+
+def check_model(request: Json) -> None:
     if request.get("model") is not None and not is_name(request["model"]):
         message = f"'model' must be a model's name: printable text of 1 to {MAX_NAME_LENGTH} characters."
         raise ProxyError(400, "invalid_model", message)
-    return request
 
 
 def parse_json(body: bytes) -> Json:
@@ -88,7 +96,7 @@ def is_name(value: Any) -> TypeGuard[str]:
     return isinstance(value, str) and 0 < len(value) <= MAX_NAME_LENGTH and value.isprintable()
 
 
-class Parameters(Struct, frozen=True, gc=False):
+class Parameters(Struct, frozen=True):
     """The fields that the proxy acts on, read as a lenient server would: "8" and 8.0 are both 8."""
 
     stream: bool | None = None
@@ -97,6 +105,11 @@ class Parameters(Struct, frozen=True, gc=False):
     max_tokens: int | None = None
     max_completion_tokens: int | None = None
     max_output_tokens: int | None = None
+    seed: Any = None
+
+    @property
+    def has_seed(self) -> bool:
+        return self.seed not in (None, -1)  # llama.cpp and vLLM read -1 as "draw one".
 
     @property
     def output_limit(self) -> int | None:
@@ -152,16 +165,43 @@ def member(value: Any, field: str) -> Any:
     return value.get(field) if isinstance(value, dict) else None
 
 
+def holds(value: Any, fields: Container[str], skipped: Container[str] = ()) -> bool:
+    """Is any of these fields set, at any depth but within those that are skipped?"""
+    return any(
+        (inner and field in fields)
+        or (type(inner) is not str and field not in skipped and holds(inner, fields, skipped))
+        for holder in objects(value)
+        for field, inner in holder.items()
+    )
+
+
 def turns_of(request: Json) -> list[Any]:
-    turns = request.get("messages") or request.get("input")
+    turns = request.get("messages") or request.get("input") or request.get("contents") or request.get("prompt")
     return turns if isinstance(turns, list) else [turns]
+
+
+def content_field(turn: Json) -> str:
+    return "parts" if "parts" in turn else "content"
+
+
+def content_of(turn: Json) -> Any:
+    return turn.get(content_field(turn))
+
+
+def role_of(turn: Any) -> Any:
+    """Gemini takes a turn with no role for the user's."""
+    return (turn.get("role") or ("user" if "parts" in turn else None)) if isinstance(turn, dict) else None
+
+
+def tools_of(request: Json) -> Any:
+    return request.get("tools") or member(request.get("toolConfig"), "tools")
 
 
 def last_text(request: Json) -> str:
     turns = turns_of(request)
     last = turns[-1] if turns else ""
-    content = last.get("content") or last.get("output") if isinstance(last, dict) else last
-    if isinstance(content, str):
+    content = content_of(last) or last.get("output") if isinstance(last, dict) else last
+    if isinstance(content := content or request.get("query") or request.get("inputText"), str):
         return content
     return "\n".join(
         text for part in objects(content) if isinstance(text := part.get("text") or part.get("content"), str)
@@ -174,5 +214,5 @@ def is_instruction(turn: Any) -> bool:
 
 def prefix_of(request: Json) -> Json:
     """The tools and instructions, which the provider reads first."""
-    fields = {name: request[name] for name in ("tools", "system", "instructions") if name in request}
+    fields = {name: request[name] for name in ("tools", "toolConfig", *INSTRUCTION_FIELDS) if name in request}
     return fields | {"messages": list(takewhile(is_instruction, turns_of(request)))}

@@ -2,6 +2,8 @@
 
 import re
 
+from cache_app.providers.framing import Splitter
+
 _BLANK_LINE = re.compile(rb"(?>\r\n|\r|\n){2}")
 
 
@@ -14,7 +16,7 @@ def data_of(event: bytes) -> bytes:
     return b"\n".join([line[5:].removeprefix(b" ") for line in lines if line.startswith(b"data:")])
 
 
-class EventSplitter:
+class EventSplitter(Splitter):
     data_of = staticmethod(data_of)
 
     def __init__(self) -> None:
@@ -42,10 +44,12 @@ class EventSplitter:
         return events
 
     def rest(self) -> bytes:
-        """Take the bytes of the event that is not yet complete."""
         rest = b"".join(self._pending)
         self._pending, self._tail, self.pending_bytes = [], b"", 0
         return rest
+
+    def error_event(self, body: bytes, name: bytes = b"") -> bytes:
+        return (name and b"event: %b\n" % name) + b"data: %b\n\n" % body
 
     def _keep(self, piece: bytes) -> None:
         self._pending.append(piece)

@@ -52,7 +52,6 @@ def _searches(response: Json, items: list[Json]) -> int:
 
 
 def likely_fees(request: Json) -> tuple[tuple[str, int], ...]:
-    """What a budget reserves for the server tools that a request offers."""
     tools, fees = list(objects(request.get("tools"))), {}
     for kind in (str(tool.get("type")) for tool in tools):
         if kind in ("code_interpreter", "shell"):

@@ -4,6 +4,7 @@ A field is part of the fingerprint unless its dialect lists it as irrelevant.
 """
 
 import hashlib
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import msgspec
@@ -29,11 +30,13 @@ def context_of(
     path: str,
     query: bytes,
     headers: dict[bytes, bytes],
+    providers_headers: Iterable[tuple[bytes, bytes]] = (),
 ) -> tuple[Any, ...]:
     """All that must be equal, outside the body, for two requests to share an answer."""
-    answer_headers = [
+    answer_headers: list[Any] = [
         (name, sorted({part.strip() for part in headers[name].split(b",")})) for name in KEY_HEADERS if name in headers
     ]
+    answer_headers += sorted(providers_headers)
     return project_id, key_id if scope is Scope.KEY else None, namespace, upstream, path, query, answer_headers
 
 
@@ -84,14 +87,10 @@ def sharing_of(dialect: Dialect, request: Json, parameters: Parameters) -> Shari
     end_users, temperature = end_users_of(dialect, request), parameters.temperature
     if not dialect.generates_text or temperature == 0:
         return Sharing(end_users, is_deterministic=True)
-    return Sharing(end_users, is_sampled=bool(end_users) or ((temperature or 0) > 0 and not _has_seed(request)))
+    is_drawn = dialect.is_always_sampled or (temperature or 0) > 0
+    return Sharing(end_users, is_sampled=bool(end_users) or (is_drawn and not parameters.has_seed))
 
 
 def exact_key(context: tuple[Any, ...], dialect: Dialect, request: Json, sole_users: tuple[str, ...] | None) -> bytes:
     # A dialect that ignores no field has its end users in the key already.
     return fingerprint((*context, sole_users) if sole_users and dialect.ignored_fields else context, dialect, request)
-
-
-def _has_seed(request: Json) -> bool:
-    # llama.cpp and vLLM read -1 as "draw one".
-    return request.get("seed") not in (None, -1)

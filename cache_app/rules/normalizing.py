@@ -12,7 +12,7 @@ import msgspec
 import re2
 
 from cache_app.core.entry import MAX_ANSWER_CHARACTERS, Variation
-from cache_app.providers.request_body import Json, member
+from cache_app.providers.request_body import Json, member, objects, tools_of
 
 VERSION = 1
 """Raise it with any change to what matches or is refused: a licence is measured under one version."""
@@ -20,8 +20,12 @@ QUOTES_DIFFERENCE = "answer_quotes_difference"
 MAX_SETTINGS = 20
 MAX_PATTERN_LENGTH = 500
 _MAX_MASKED = 1000
-_ESSENTIAL = ("*", "model", "messages", "input", "stream", "stream_options", "encoding_format", "dimensions", "n")
-_WHOLE_PROMPT = re.compile(r"(messages|input)\.\*(\.content|\.\*)?")
+_ESSENTIAL = (
+    *("*", "model", "messages", "input", "stream", "stream_options", "encoding_format", "dimensions", "n"),
+    *("contents", "content", "requests", "instances", "prompt", "query", "file", "texts", "inputText"),
+)
+_WHOLE_PROMPT = re.compile(r"(messages|input|contents)\.\*(\.content|\.parts|\.\*)?")
+_DECLARATIONS = ("functionDeclarations", "function_declarations")
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1100-\u11ff\u1780-\u17ff\u3040-\u9fff"
 _WORD = re.compile(rf"[^\W\d_{UNSPACED}]+|\d+")
 _UNSPACED_PAIR = re.compile(f"(?=([{UNSPACED}]{{2}}))")
@@ -93,9 +97,9 @@ class Normalizer:
         taken = Normalized({}, {}, {})
         for path in self.ignore_fields:
             request = _without(request, path.split("."), "", taken)
-        if self.ignore_tool_order and isinstance(tools := request.get("tools"), list):
-            taken.settings["order of tools"] = ", ".join(str(tool_name(tool)) for tool in tools)
-            request = request | {"tools": sorted(tools, key=_encode)}
+        if self.ignore_tool_order and (in_order := tools_in_order(request)):
+            taken.settings["order of tools"] = ", ".join(tool_names(request))
+            request = request | in_order
         if self.mask_patterns:
             try:
                 request = self._masked(request, "", taken.texts) | {"model": request.get("model")}
@@ -109,7 +113,12 @@ class Normalizer:
         if type(value) is list:
             return [self._masked(inner, f"{place}{index}.", texts) for index, inner in enumerate(value)]
         # An encoded file holds any pattern by chance.
-        if type(value) is not str or place == "model." or place.endswith(".data.") or value.startswith("data:"):
+        if (
+            type(value) is not str
+            or place == "model."
+            or place.endswith((".data.", ".bytes."))
+            or value.startswith("data:")
+        ):
             return value
         encoded, kept, position = value.encode(), [], 0
         for start, end in sorted(self._spans(encoded)):
@@ -169,8 +178,29 @@ def field_problem(path: str) -> str:
     return "No reply fits a request that differs there." if is_essential else ""
 
 
-def tool_name(tool: Any) -> Any:
-    return member(member(tool, "function"), "name") or member(tool, "name")
+def tool_names(request: Json) -> list[str]:
+    """The names of its tools, in their order. Gemini declares several functions within one tool."""
+    listed = tools if isinstance(tools := tools_of(request), list) else []
+    declared = [[one for field in _DECLARATIONS for one in objects(member(tool, field))] or [tool] for tool in listed]
+    return [
+        str(member(member(tool, "function") or member(tool, "toolSpec"), "name") or member(tool, "name"))
+        for tools in declared
+        for tool in tools
+    ]
+
+
+def tools_in_order(request: Json) -> Json:
+    """The field that holds its tools, with them sorted. Empty if it has none."""
+    if isinstance(tools := request.get("tools"), list):
+        return {"tools": sorted(map(_with_declarations_sorted, tools), key=_encode)}
+    if isinstance(tools := member(request.get("toolConfig"), "tools"), list):
+        return {"toolConfig": request["toolConfig"] | {"tools": sorted(tools, key=_encode)}}
+    return {}
+
+
+def _with_declarations_sorted(tool: Any) -> Any:
+    lists = [field for field in _DECLARATIONS if isinstance(member(tool, field), list)]
+    return tool | {field: sorted(tool[field], key=_encode) for field in lists} if lists else tool
 
 
 def _without(value: Any, path: list[str], place: str, taken: Normalized) -> Any:

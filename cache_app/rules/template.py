@@ -8,14 +8,14 @@ from typing import Any
 import msgspec
 
 from cache_app.providers.dialect import Dialect, PassageList, Question, ToolTurn, split_content
-from cache_app.providers.request_body import Json, member
+from cache_app.providers.request_body import PROMPT_FIELDS, Json, content_field, content_of, member, role_of
 from cache_app.rules.captures import Span, captures
 from cache_app.rules.passages import split
 
 MAX_PASSAGES = 2000
 MAX_CONTEXT_BYTES = 2**20
-_PROMPT_FIELDS = frozenset(("messages", "input", "system", "instructions", "documents"))
-_TEXT_FIELDS = frozenset(("content", "text", "output", "source"))
+_PROMPT_FIELDS = frozenset((*PROMPT_FIELDS, "documents"))
+_TEXT_FIELDS = frozenset(("content", "parts", "text", "output", "source"))
 _QUESTION, _CONTEXT = "question", "context"
 _WITH_A_DIGIT = re.compile(r"\b[^\W\d]*\d\w*")
 _WORD = re.compile(rb"[\w\x80-\xff]")
@@ -41,14 +41,14 @@ class Template:
         rounds = [tools for later in after if (tools := dialect.tool_turn(later))]
         if rounds and not self.context_in_tool_results:
             return None
-        texts, attachments = split_content(turn.get("content"))
+        texts, attachments = split_content(content_of(turn))
         reading = _Reading(self, texts)
         kept = [later for later in after if not dialect.tool_turn(later)]
         rest = {
             name: reading.without_context(value) if name in _PROMPT_FIELDS else value
             for name, value in (request | {dialect.turns_field: before}).items()
         }
-        own = turn | {"content": [reading.question_message(), reading.without_context(attachments)]}
+        own = turn | {content_field(turn): [reading.question_message(), reading.without_context(attachments)]}
         ending = [own, reading.without_context(kept), reading.without_results(rounds)]
         # With no context, as in an agent's first step, the conditions are those for any bare question.
         if reading.passages is None and not dialect.question(request):
@@ -64,13 +64,13 @@ def last_question(dialect: Dialect, request: Json) -> tuple[list[Any], Json, lis
     turns = [{"role": "user", "content": turns}] if isinstance(turns, str) else turns
     for position in reversed(range(len(turns) if isinstance(turns, list) else 0)):
         assert turns
-        if member(turn := turns[position], "role") == "user" and not dialect.tool_turn(turn):
+        if role_of(turn := turns[position]) == "user" and not dialect.tool_turn(turn):
             return turns[:position], turn, turns[position + 1 :]
     return None
 
 
 def texts_of(turn: Json) -> list[str]:
-    return split_content(turn.get("content"))[0]
+    return split_content(content_of(turn))[0]
 
 
 class _Reading:

@@ -12,8 +12,8 @@ import numpy as np
 from cache_app.providers.openai.embeddings import Embeddings
 from cache_app.semantic.embedder_specs import DIMENSIONS, LOCAL_MODELS, METERED_FLOOR
 from cache_app.semantic.scorers.base import Vectors
-from cache_app.upstream.client import Target
 from cache_app.upstream.sync_client import call_upstream
+from cache_app.upstream.target import Target
 from pricing_app.core.usage import Usage
 
 METERED_TIMEOUT_SECONDS = 3

@@ -24,6 +24,7 @@ class Lock(IntEnum):
     ALERTING = 7_474_008
     RETENTION = 7_474_009
     ANALYSIS = 7_474_010
+    JOBS = 7_474_011
 
 
 def advisory_lock(lock: Lock, *, shared: bool = False) -> None:

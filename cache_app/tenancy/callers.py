@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 
 from django.db import connection
 
@@ -24,6 +25,13 @@ class Caller:
     expires_at: float = math.inf
     allowed_models: tuple[str, ...] = ()
     limits: tuple[Limit, ...] = ()
+    allowed_upstreams: tuple[str, ...] = ()
+
+    def may_use(self, model: str) -> bool:
+        return not self.allowed_models or any(fnmatchcase(model, pattern) for pattern in self.allowed_models)
+
+    def may_call(self, upstream: str) -> bool:
+        return not self.allowed_upstreams or upstream in self.allowed_upstreams
 
 
 class Keyring:
@@ -51,7 +59,8 @@ class Keyring:
 def _callers_of(key: ProxyKey, project: Project) -> dict[str, Caller]:
     expires_at = key.expires_at.timestamp() if key.expires_at else math.inf
     limits = key.limits() + project.limits()
-    caller = Caller(key.pk, project.pk, project.allow_provider_state, expires_at, tuple(key.allowed_models), limits)
+    models, upstreams = tuple(key.allowed_models), tuple(key.allowed_upstreams)
+    caller = Caller(key.pk, project.pk, project.allow_provider_state, expires_at, models, limits, upstreams)
     if not key.previous_expires_at:
         return {key.digest: caller}
     in_grace = replace(caller, expires_at=min(expires_at, key.previous_expires_at.timestamp()))

@@ -5,7 +5,7 @@ from functools import lru_cache
 from cache_app.models import Rule, Upstream
 from cache_app.rules.policy import DEFAULTS, Policy
 from cache_app.tenancy.callers import Caller, Keyring
-from cache_app.upstream.client import Target
+from cache_app.upstream.target import Target
 
 
 class Directory:

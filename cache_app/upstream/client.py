@@ -1,29 +1,33 @@
 """The HTTP client for upstreams: which headers pass each way, and what a network error becomes."""
 
-import hashlib
+import asyncio
 import io
+import logging
 import socket
 import time
-import urllib.request
+from collections.abc import AsyncIterable
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
 from typing import Any
 
 import aiohttp
 from yarl import URL
 
-from cache_app.providers import PROVIDERS
-from cache_app.providers.dialect import Api
 from cache_app.providers.errors import ProxyError
+from cache_app.providers.provider import Account
 from cache_app.rules.fingerprint import KEY_HEADERS
-from cache_app.upstream.addresses import modifiers_at
-from pricing_app.core.usage import Tariff
+from cache_app.upstream.target import Target
+
+logger = logging.getLogger(__name__)
 
 CONNECT_TIMEOUT_SECONDS = 10
 MAX_REPLY_BYTES = 256 * 2**20
 NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
-TIMEOUT = "upstream_timeout"
+TIMEOUT, UNREACHABLE, BROKE_OFF, NO_CREDENTIALS = (
+    "upstream_timeout",
+    "upstream_unreachable",
+    "upstream_broke_off",
+    "upstream_credentials",
+)
 _ROUND_TRIP_SECONDS = 0.25
 """A used connection that ends this soon was being closed as the request set out, so no model has seen the request."""
 _new_sockets = ContextVar[list[aiohttp.AddrInfoType]]("the addresses that this call has connected to")
@@ -47,50 +51,6 @@ _PRIVATE_HEADERS = frozenset(
 _PRIVATE_PREFIXES = (b"cf-", b"x-tt-", b"access-control-")
 
 
-@dataclass(frozen=True)
-class Target:
-    """An upstream as a worker holds it."""
-
-    name: str
-    api: Api
-    provider: str
-    base_url: str
-    credential: str = field(repr=False)
-    ask_stream_usage: bool = True
-    problem: str = ""
-    """Why it cannot be called, and what to do."""
-
-    @cached_property
-    def identity(self) -> str:
-        """Its part of a cache key. Another address or account may answer differently, and has other stored state."""
-        return hashlib.sha256(f"{self.name}\n{self.base_url}\n{self.credential}".encode()).hexdigest()
-
-    @cached_property
-    def modifiers(self) -> tuple[str, ...]:
-        return modifiers_at(self.base_url)
-
-    @cached_property
-    def forward_proxy(self) -> str | None:
-        # aiohttp's own `trust_env` would read the environment in a thread for every call.
-        url = URL(self.base_url)
-        return None if urllib.request.proxy_bypass(url.host or "") else urllib.request.getproxies().get(url.scheme)
-
-    def tariff(self, model: str, served_model: str = "") -> Tariff:
-        return Tariff(self.name, self.provider, served_model or model, model, modifiers=self.modifiers)
-
-    def url(self, path: str, query: str = "") -> URL:
-        url = _joined(self.base_url, path.removeprefix(PROVIDERS[self.api].version_in_base_url))
-        return URL(f"{url}?{query}", encoded=True) if query else url
-
-    def sign(self, method: str, url: URL, body: bytes = b"", own_credential: str = "") -> dict[str, str]:
-        return PROVIDERS[self.api].sign(own_credential or self.credential, method, url, body)
-
-
-@lru_cache(maxsize=1024)
-def _joined(base_url: str, path: str) -> URL:
-    return URL(base_url.rstrip("/") + path)
-
-
 def _new_socket(address: aiohttp.AddrInfoType) -> socket.socket:
     """Makes a socket, and notes that the call which wants it has no used connection."""
     _new_sockets.get().append(address)
@@ -107,9 +67,18 @@ class UpstreamClient:
             aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar(), timeout=timeout)
             for connector in (pool, aiohttp.TCPConnector(limit=0, force_close=True))
         )
+        self._preparing: dict[Account, asyncio.Future[str]] = {}
+
+    async def prepare(self, target: Target, account: Account) -> None:
+        """Fetches the account's token in a thread, once for all the calls that wait for it."""
+        if not (preparing := self._preparing.get(account)):
+            preparing = self._preparing[account] = asyncio.ensure_future(asyncio.to_thread(prepared, target, account))
+            preparing.add_done_callback(lambda _: self._preparing.pop(account))
+        if problem := await asyncio.shield(preparing):
+            raise ProxyError(502, NO_CREDENTIALS, problem, retry=True)
 
     async def open(
-        self, target: Target, method: str, url: URL, headers: dict[str, str], body: bytes
+        self, target: Target, method: str, url: URL, headers: dict[str, str], body: bytes | AsyncIterable[bytes]
     ) -> aiohttp.ClientResponse:
         """Send the request and wait for the reply's headers. What may have been billed is not sent again."""
         options: dict[str, Any] = {"headers": headers, "allow_redirects": False, "proxy": target.forward_proxy}
@@ -143,20 +112,30 @@ class UpstreamClient:
         if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
             cause = "no answer" if isinstance(error, TimeoutError) else error.os_error.strerror or type(error).__name__
             message = f"{subject} could not be reached ({cause}). Check its base URL and that it is running."
-            return ProxyError(502, "upstream_unreachable", message, retry=True)
+            return ProxyError(502, UNREACHABLE, message, retry=True)
         if isinstance(error, TimeoutError):
             message = f"{subject} sent nothing for {self.timeout_seconds:g} s (TOKENTRIAGE_UPSTREAM_TIMEOUT_SECONDS)."
             return ProxyError(504, TIMEOUT, message, retry=True)
-        return ProxyError(
-            502, "upstream_broke_off", f"{subject} broke off its reply ({type(error).__name__}).", retry=True
-        )
+        return ProxyError(502, BROKE_OFF, f"{subject} broke off its reply ({type(error).__name__}).", retry=True)
 
     async def close(self) -> None:
         await self._pooled.close()
         await self._unpooled.close()
 
 
-def payload(body: bytes) -> bytes | io.BytesIO | None:
+def prepared(target: Target, account: Account) -> str:
+    """Makes the account ready, and returns why it could not."""
+    try:
+        account.prepare()
+    except Exception as error:  # The clouds' libraries raise many kinds.
+        logger.warning("The upstream '%s' has no credentials: %s", target.name, error)
+        return f"The upstream '{target.name}' could not get its credentials ({type(error).__name__}). The log says why."
+    return ""
+
+
+def payload(body: bytes | AsyncIterable[bytes]) -> Any:
+    if not isinstance(body, bytes):
+        return aiter(body)
     # aiohttp writes a file object in pieces, so a large body does not hold up the event loop.
     return io.BytesIO(body) if len(body) > 2**19 else body or None
 

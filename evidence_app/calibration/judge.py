@@ -13,8 +13,8 @@ from cache_app.providers.anthropic.messages import Messages
 from cache_app.providers.dialect import Api
 from cache_app.providers.openai.chat import Chat
 from cache_app.providers.request_body import Json
-from cache_app.upstream.client import Target
 from cache_app.upstream.sync_client import call_upstream
+from cache_app.upstream.target import Target
 from evidence_app.calibration.licensing import subjects_of
 from evidence_app.calibration.review import upcoming
 from evidence_app.core.ids import new_id

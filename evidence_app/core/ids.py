@@ -14,6 +14,12 @@ def new_id(timestamp: float) -> bytes:
     return (milliseconds << 80 | fraction << 64 | _VERSION_AND_VARIANT | random.getrandbits(62)).to_bytes(16)
 
 
+def sibling_id(request_id: bytes, digest: bytes) -> bytes:
+    """An id in the same millisecond, which the digest alone decides."""
+    bits = int.from_bytes(digest[:10]) & (0xFFF << 64 | 2**62 - 1)
+    return request_id[:6] + (bits | _VERSION_AND_VARIANT).to_bytes(10)
+
+
 def as_text(request_id: bytes) -> str:
     digits = request_id.hex()
     return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"

@@ -79,6 +79,27 @@ class UsageSource(StrEnum):
     """Nothing was billed: the call was refused, or is of a kind that is free."""
 
 
+class Tried(Struct, frozen=True, array_like=True, gc=False):
+    """One attempt at an upstream."""
+
+    upstream: str
+    http_status: int
+    """0 if there was no reply."""
+    error: str
+    first_byte_ms: int
+
+
+UPSTREAMS_FAULTS = (
+    *("upstream_error", "upstream_unreachable", "upstream_broke_off", "upstream_timeout", "upstream_credentials"),
+    "unfinished_reply",
+)
+
+
+def is_upstreams_fault(http_status: int, error: str) -> bool:
+    """Did the upstream fail, as against refusing a bad request? A 429 counts: another might have answered."""
+    return error in UPSTREAMS_FAULTS and not (300 <= http_status < 500 and http_status != 429)
+
+
 class Outcome(Struct, array_like=True, gc=False):
     id: bytes
     project_id: int
@@ -114,6 +135,10 @@ class Outcome(Struct, array_like=True, gc=False):
     """A later finding about the request is written as the whole outcome again, with a higher revision."""
     tallies: tuple[tuple[str, str, int], ...] = ()
     """For each budget: its counter, the worker, and the nanodollars that the worker has spent of it with this call."""
+    first_byte_ms: int | None = None
+    """How long `upstream` took to begin its reply, or to fail. None if it was not called."""
+    failed_attempts: tuple[Tried, ...] = ()
+    """The upstreams that were tried before it. None of them billed."""
 
     def set_source(self, entry: Entry, prices: PriceList) -> None:
         """Names the entry that the request matched, whose call is the one that a hit saves."""

@@ -27,6 +27,7 @@ class Record(IntEnum):
     ISSUED = 3
     SAMPLE = 4
     NORMALIZED_MATCH = 5
+    JOB = 6
 
 
 Frame = tuple[int, bytes]

@@ -45,6 +45,7 @@ _COPIED = (
     *("project_id", "key_id", "rule_id", "snapshot_id", "endpoint", "upstream", "model", "stream", "namespace"),
     *("status", "kind", "reason", "not_stored", "http_status", "error", "duration_ms", "provider_request_id"),
     *("usage_source", "source_duration_ms", "similarity", "licence_id", "semantic_note", "revision"),
+    "first_byte_ms",
 )
 _COUNTS = ("prompt_tokens", "source_prompt_tokens", "source_band", "embed_tokens")
 _DEFAULTS = (
@@ -130,6 +131,8 @@ def _row(
     _assign(row, Cost._fields, cost)
     if fold is not NOT_FOLDED:
         _assign(row, fold._fields, fold)
+    if outcome.failed_attempts:
+        row.failed_attempts = list(map(astuple, outcome.failed_attempts))
     if outcome.reason in _SHADOW_REASONS:
         row.shadow_reason = outcome.reason
     if usage:

@@ -14,7 +14,7 @@ from evidence_app.core.ids import first_id_at
 from evidence_app.core.periods import Grain
 from evidence_app.ledger import folding
 from evidence_app.ledger.writer import partition_name
-from evidence_app.models import Erasure, Flag, Row, WithheldHit
+from evidence_app.models import Erasure, Flag, Job, Row, WithheldHit
 from evidence_app.opportunities import sample_store
 
 
@@ -23,7 +23,8 @@ def apply(*, row_days: float, text_days: float) -> None:
     sample_store.trim(text_days)
     stored_sightings.forget_old(text_days)
     horizon = Grain.DAY.floor(timezone.now() - timedelta(days=row_days))
-    delete_in_chunks(IssuedId.objects.filter(issued_at__lt=horizon))
+    delete_in_chunks(IssuedId.objects.filter(issued_at__lt=horizon, is_lasting=False))
+    Job.objects.filter(id__lt=first_id_at(timezone.now() - timedelta(days=1)), packed=None).delete()
     Erasure.objects.filter(made_at__lt=horizon).delete()
     oldest = Row.objects.filter(id__lt=first_id_at(horizon)).order_by("id").values_list("created_at", flat=True).first()
     if not oldest:

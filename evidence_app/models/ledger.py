@@ -20,6 +20,7 @@ from pricing_app.models import DollarField
 TOKEN_COLUMNS = tuple(f"{bucket}_tokens" for bucket in BUCKETS)
 SOURCE_TOKEN_COLUMNS = tuple(f"source_{column}" for column in TOKEN_COLUMNS)
 UNPRICED_EMBED = Q(embed_tariff_id__isnull=False, embed_usd__isnull=True)
+NOT_PROXIED = Q(error="not_proxied")
 WITH_UNPRICED_FEES = ~Q(unpriced_fees=[])
 FOLDED_TARIFF = Q(summed_tariff_id__isnull=False) | Q(summed_source_tariff_id__isnull=False)
 _counts, _source_counts = attrgetter(*TOKEN_COLUMNS), attrgetter(*SOURCE_TOKEN_COLUMNS)
@@ -109,6 +110,10 @@ class Row(models.Model):
     error = models.TextField()
     duration_ms = models.IntegerField()
     provider_request_id = models.TextField()
+    first_byte_ms = models.IntegerField(null=True)
+    """How long `upstream` took to begin its reply, or to fail. Null if it was not called."""
+    failed_attempts = models.JSONField(null=True)
+    """The upstreams that were tried before it, each a `Tried` as an array."""
 
     usage_source = models.TextField(choices=choices(UsageSource))
     tariff_id = models.UUIDField(null=True)
@@ -156,6 +161,7 @@ class Row(models.Model):
             models.Index(fields=["key", "id"], name="row_by_key"),
             models.Index(fields=["project", "id"], name="row_by_project"),
             models.Index(fields=["id"], condition=Q(cost_state="unpriced"), name="row_unpriced"),
+            models.Index(fields=["id"], condition=NOT_PROXIED, name="row_not_proxied"),
             models.Index(fields=["id"], condition=UNPRICED_EMBED, name="row_unpriced_embed"),
             models.Index(fields=["id", "project"], condition=Q(summed_tags__isnull=False), name="row_folded_tags"),
             models.Index(
@@ -240,3 +246,16 @@ class Gap(models.Model):
     end = models.DateTimeField()
     rows = models.IntegerField()
     cause = models.TextField()
+
+
+class Job(models.Model):
+    """A batch or a background response, whose usage is fetched from the provider once it has ended."""
+
+    id = models.UUIDField(primary_key=True)
+    """That of the request which began it."""
+    packed = models.BinaryField(null=True)
+    """A `PendingJob`. Null once it has been metered, or given up."""
+    poll_at = models.DateTimeField()
+
+    class Meta:
+        indexes = [models.Index(fields=["poll_at"], condition=Q(packed__isnull=False), name="job_due")]

@@ -6,10 +6,10 @@ from decimal import Decimal
 import msgspec
 from msgspec.structs import replace
 
+from cache_app.providers import DIALECTS
 from cache_app.providers.anthropic import cache_control
 from cache_app.providers.anthropic.cache_control import LIFETIME_SECONDS, USUAL_MIN_TOKENS, Recurrence
-from cache_app.providers.anthropic.messages import Messages
-from cache_app.providers.request_body import prefix_of, turns_of
+from cache_app.providers.request_body import INSTRUCTION_FIELDS, prefix_of, turns_of
 from cache_app.rules.normalizing import Normalizer
 from evidence_app.opportunities.replay import Event, Pricer, Text
 from pricing_app.core.usage import Usage
@@ -41,15 +41,16 @@ def _min_tokens(usage: Usage, pricer: Pricer) -> int:
 
 
 def _tokens_per_byte(usage: Usage, request: dict) -> float:
-    prompt = [request.get(field) for field in ("tools", "system", "instructions")] + turns_of(request)
-    return usage.tokens.prompt / sum(len(_encode(part)) for part in prompt if part)
+    prompt = [request.get(field) for field in ("tools", "toolConfig", *INSTRUCTION_FIELDS)] + turns_of(request)
+    return usage.tokens.prompt / max(sum(len(_encode(part)) for part in prompt if part), 1)
 
 
 def gains_from_cache_control(forwarded: Iterable[Event], pricer: Pricer) -> Iterator[Gain]:
     """Adds cache_control to each call as the rule would, and bills it by Anthropic's rules, lost writes included."""
     recurrence, touched = Recurrence(), dict[bytes, float]()
     for event, text, usage, now in _with_sample_clock(forwarded):
-        if text.path != Messages.path or cache_control.has_marks(text.body) or usage.tokens.input < usage.tokens.prompt:
+        takes_marks = DIALECTS[text.path].takes_cache_control and not cache_control.has_marks(text.body)
+        if not takes_marks or usage.tokens.input < usage.tokens.prompt:
             continue
         request, min_tokens = text.parsed(), _min_tokens(usage, pricer)
         if not (found := cache_control.boundaries(request, usage.tariff.upstream)):
@@ -72,7 +73,7 @@ def gains_from_steady_prefix(forwarded: Iterable[Event], volatile: Normalizer, p
         if len(encoded := _encode(prefix)) < USUAL_MIN_TOKENS or not (steady := volatile.apply(prefix)):
             continue
         tokens = min(int(len(encoded) * _tokens_per_byte(usage, request)), usage.tokens.prompt)
-        if text.path != Messages.path:
+        if not DIALECTS[text.path].takes_cache_control:
             tokens -= tokens % _OPENAI_STEP
         exact_key, steady_key = (hash((usage.tariff.model, content)) for content in (encoded, _encode(steady.request)))
         is_blocked = now < steady_until.get(steady_key, now) and now >= exact_until.get(exact_key, now)

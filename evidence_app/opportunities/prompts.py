@@ -7,8 +7,8 @@ from itertools import groupby, takewhile
 from typing import NamedTuple
 
 from cache_app.providers import DIALECTS
-from cache_app.providers.request_body import Json, is_instruction, member, objects
-from cache_app.rules.normalizing import tool_name
+from cache_app.providers.request_body import INSTRUCTION_FIELDS, Json, is_instruction, member, role_of
+from cache_app.rules.normalizing import tool_names
 from cache_app.rules.template import last_question, texts_of
 from evidence_app.opportunities.replay import Event
 
@@ -30,7 +30,7 @@ def clusters_of(events: Sequence[Event]) -> list[list[Prompt]]:
     groups: dict[Hashable, list[Prompt]] = defaultdict(list)
     for event in events:
         if event.text and (prompt := _prompt_of(event, request := event.text.parsed())):
-            tools = sorted(str(tool_name(tool)) for tool in objects(request.get("tools")))
+            tools = sorted(tool_names(request))
             groups[event.text.path, request.get("model"), *tools, len(prompt.texts), *prompt[2:]].append(prompt)
     return [cluster for group in groups.values() for cluster in _by_opening(group)]
 
@@ -41,10 +41,10 @@ def _prompt_of(event: Event, request: Json) -> Prompt | None:
     if not (asked := last_question(dialect, request)) or not (message := texts_of(asked[1])):
         return None
     before, _, after = asked
-    instructions = [{"content": request.get(field)} for field in ("system", "instructions")]
+    instructions = [{"content": member(given := request.get(field), "parts") or given} for field in INSTRUCTION_FIELDS]
     instructions += filter(is_instruction, before + after)
     # Context may have a message of its own, just before the question.
-    just_before = takewhile(lambda turn: member(turn, "role") == "user", reversed(before))
+    just_before = takewhile(lambda turn: role_of(turn) == "user", reversed(before))
     texts = _with_runs_joined([text for turn in (*instructions, *just_before) for text in texts_of(turn)])
     message = _with_runs_joined(message)
     if len(texts + message) > _MAX_TEXTS:

@@ -33,10 +33,12 @@ class Text(Struct, array_like=True, gc=False):
     body: bytes
     output_text: str
     draw: float
+    model: str = ""
+    """The model, where the path named it."""
 
     def parsed(self) -> Json:
         request: Json = msgspec.json.decode(without_lone_surrogates(self.body))
-        return request
+        return request | {"model": self.model} if self.model else request
 
 
 class Event(Struct, array_like=True, gc=False):

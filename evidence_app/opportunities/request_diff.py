@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from cache_app.providers.dialect import Dialect
-from cache_app.providers.request_body import Json, is_instruction, turns_of
-from cache_app.rules.normalizing import Normalizer, field_problem, tool_name
+from cache_app.providers.request_body import INSTRUCTION_FIELDS, PROMPT_FIELDS, Json, is_instruction, member, turns_of
+from cache_app.rules.normalizing import Normalizer, field_problem, tool_names, tools_in_order
 
 _CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?"
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
@@ -34,12 +34,14 @@ _MAX_VALUE_LENGTH = 64
 _VALUE = rf'(?:[^\n.,;!?()<>"]|\.\w){{1,{_MAX_VALUE_LENGTH}}}'
 _SHOWN = 120
 _MAX_TOKENS = 400
-_PROMPT_FIELDS = ("messages", "input", "system", "instructions")
+_PROMPT_FIELDS = (*PROMPT_FIELDS, "prompt")
+_SETTINGS = ("generationConfig", "generation_config", "inferenceConfig", "textGenerationConfig")
 
 # Nobody is invited to ignore a field that changes what a right answer is, asks for another draw, or names the asker.
 _NEVER_IGNORED = re.compile(
-    r"response_format|text|tool_choice|output_config|functions"
-    r"|temperature|top_p|top_k|min_p|(random_)?seed"
+    r"response_?(format|mime_?type|(json_?)?schema|modalities)|text|tool_?(choice|config)|output_?config|functions"
+    r"|documents|voice|language|size|(speech|image)_?config|additionalModelRequestFields"
+    r"|temperature|top_?[pk]|min_p|(random_)?seed|candidate_?count"
     r"|(end_?)?(user|customer)(_?id)?|safety_identifier",
     re.IGNORECASE,
 )
@@ -76,12 +78,14 @@ def differences(earlier: Json, later: Json, dialect: Dialect) -> Iterator[Differ
         old, new = earlier.get(field), later.get(field)
         if old == new:
             continue
-        if field == "tools":
-            yield _of_tools(old, new)
+        if field == "tools" or (field == "toolConfig" and member(old, "tools") != member(new, "tools")):
+            yield _of_tools(earlier, later)
+        elif field in _SETTINGS:
+            yield from _of_settings(field, old, new)
         elif field not in _PROMPT_FIELDS:
             yield _of_field(field, field, old, new)
-        elif field in ("system", "instructions") or not (isinstance(old, list) and isinstance(new, list)):
-            yield from _of_content(field, old, new, is_question=field in ("messages", "input"))
+        elif field in INSTRUCTION_FIELDS or not (isinstance(old, list) and isinstance(new, list)):
+            yield from _of_content(field, old, new, is_question=field not in INSTRUCTION_FIELDS)
         elif len(old) != len(new):
             yield Difference(MissCause.OTHER, field, "the number of turns", str(len(old)), str(len(new)))
         else:
@@ -89,17 +93,23 @@ def differences(earlier: Json, later: Json, dialect: Dialect) -> Iterator[Differ
                 yield from _of_content(f"{field}.{index}", *pair, is_question=not is_instruction(pair[1]))
 
 
-def _of_tools(old: Any, new: Any) -> Difference:
-    old, new = (tools if isinstance(tools, list) else [] for tools in (old, new))
-    names = [", ".join(str(tool_name(tool)) for tool in tools)[:_SHOWN] for tools in (old, new)]
-    if sorted(map(_json, old)) == sorted(map(_json, new)):
+def _of_settings(field: str, old: Any, new: Any) -> Iterator[Difference]:
+    """Gemini and Bedrock keep their parameters in one object."""
+    for name in sorted({name for settings in (old, new) if isinstance(settings, dict) for name in settings}):
+        if member(old, name) != member(new, name):
+            yield _of_field(f"{field}.{name}", f"{field}.{name}", member(old, name), member(new, name))
+
+
+def _of_tools(earlier: Json, later: Json) -> Difference:
+    names = [", ".join(tool_names(request))[:_SHOWN] for request in (earlier, later)]
+    if _json(tools_in_order(earlier)) == _json(tools_in_order(later)):
         remedy = Normalizer(ignore_tool_order=True)
         return Difference(MissCause.TOOL_ORDER, "tools", "the order of the tools", names[0], names[1], remedy)
     return Difference(MissCause.OTHER, "tools", "the tools", names[0], names[1])
 
 
 def _of_field(place: str, path: str, old: Any, new: Any, cause: MissCause = MissCause.PARAMETER) -> Difference:
-    is_fixed = field_problem(path) or _NEVER_IGNORED.fullmatch(path)
+    is_fixed = field_problem(path) or _NEVER_IGNORED.fullmatch(path.rpartition(".")[2])
     remedy = None if is_fixed else Normalizer(ignore_fields=(path,))
     return Difference(cause, place, f"the field {path[:60]}", _json(old)[:_SHOWN], _json(new)[:_SHOWN], remedy)
 

@@ -16,7 +16,6 @@ from cache_app.core.entry import Entry
 from cache_app.models import Project, Rule
 from cache_app.providers import DIALECTS
 from cache_app.providers.errors import ProxyError
-from cache_app.providers.request_body import parameters_of
 from cache_app.purge.tombstones import Tombstones
 from cache_app.rules.fingerprint import sharing_of
 from cache_app.rules.policy import Policy, SampledMode, SemanticMode
@@ -71,9 +70,9 @@ def event_of(sample: Sample) -> Event | None:
         return event
     if not event.text:
         return None
-    request = event.text.parsed()
+    dialect, request = DIALECTS[event.text.path], event.text.parsed()
     try:
-        event.sharing = sharing_of(DIALECTS[event.text.path], request, parameters_of(request))
+        event.sharing = sharing_of(dialect, request, dialect.parameters_of(request))
     except ProxyError:
         return None
     return event

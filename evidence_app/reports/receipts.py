@@ -6,7 +6,7 @@ from typing import Any
 
 from evidence_app.core import figures
 from evidence_app.core.figures import RowFigure, RowSaving, saving_basis, usage_basis, with_caveats
-from evidence_app.core.outcome import Claim, Status, UsageSource, claim_of
+from evidence_app.core.outcome import Claim, Status, Tried, UsageSource, claim_of
 from evidence_app.ledger import tariffs
 from evidence_app.models import CostState
 from evidence_app.models.ledger import source_tokens_of, tokens_of
@@ -80,6 +80,15 @@ class Receipt:
             return ()
         usage = Usage(self._terms[row.tariff_id], self.tokens, row.reported_usd if row.is_cost_reported else None)
         return charges_of(price(usage, snapshot_store.load(row.snapshot_id)), usage.tariff)
+
+    @property
+    def attempts(self) -> list[Tried]:
+        """Each call to an upstream, in order. The last is the row's own, and need not have failed."""
+        row = self.row
+        failed = [Tried(*attempt) for attempt in row.failed_attempts or ()]
+        if row.first_byte_ms is None:
+            return failed
+        return [*failed, Tried(row.upstream, row.http_status, row.error, row.first_byte_ms)]
 
     def _caveat(self) -> str:
         if self.claim is Claim.SHADOW:

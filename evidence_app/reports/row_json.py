@@ -29,6 +29,7 @@ def row_json(receipt: Receipt, slugs: dict[int, str], *, with_charges: bool = Fa
         "rule": row.rule_id,
         **{name: getattr(row, name) for name in _PLAIN_FIELDS},
         **{name: getattr(row, name) or None for name in _OPTIONAL_FIELDS},
+        "attempts": [asdict(attempt) | {"error": attempt.error or None} for attempt in receipt.attempts],
         "cache": {
             "status": row.status,
             "kind": row.kind,

@@ -53,7 +53,7 @@ def call_of(text: str, place: str | int) -> Call:
     return Call(
         place=place,
         at=at,
-        dialect=route(path)[0],
+        endpoint=route(path)[0],
         provider=provider,
         key=str(member(payload.metadata, "user_api_key_hash") or ""),
         request=_request(payload, path, model),

@@ -103,7 +103,7 @@ class LogReader:
         if custom_id in (self._inputs if line.url else self._outputs):
             raise ValueError("its custom_id is used twice; give each batch's input and then its output")
         if line.url:
-            self._inputs[custom_id] = Call(place, 0, *route(line.url), "", bytes(line.body), b"")
+            self._inputs[custom_id] = Call(place, 0, *route(line.url), "", bytes(line.body), b"", is_batched=True)
             self.seen["batch"] += 1
         else:
             self._outputs[custom_id] = place, msgspec.json.decode(line.response, type=Json | None) or {}

@@ -11,7 +11,8 @@ from cache_app.core.entry import MAX_ANSWER_CHARACTERS, MAX_QUESTION_CHARACTERS
 from cache_app.providers.anthropic.messages import MessagesReader
 from cache_app.providers.dialect import Dialect, Reply, UncacheableReason
 from cache_app.providers.errors import ProxyError
-from cache_app.providers.request_body import Json, parameters_of, parse_request
+from cache_app.providers.openai.chat import Chat
+from cache_app.providers.request_body import Json, parse_request
 from cache_app.providers.sse import EventSplitter, data_of
 from cache_app.rules.fingerprint import Sharing, fingerprint, sharing_of
 from evidence_app.opportunities.replay import MAX_TEXT_BYTES, Event, Text
@@ -20,7 +21,7 @@ from evidence_app.opportunities.semantic_replay import LoggedQuestion
 from evidence_app.simulation.calls import Call
 from evidence_app.simulation.spending import Spending
 from pricing_app.core.cards import PriceList
-from pricing_app.core.usage import Tariff, Usage
+from pricing_app.core.usage import BATCH, Tariff, Usage
 
 _SAMPLE_BYTES = 24 * 2**20
 _MIN_BYTES = 2500
@@ -47,21 +48,24 @@ class Trace:
     def add(self, call: Call) -> None:
         try:
             request = parse_request(call.request)
-            parameters = parameters_of(request)
+            if call.endpoint.model:
+                request["model"] = call.endpoint.model
+            dialect = call.endpoint.dialect.narrowed(request)
+            parameters, cacheability = dialect.parameters_of(request), dialect.cacheability(request)
         except ProxyError as error:
             raise ValueError(str(error)) from error
-        dialect, (reply, estimate) = call.dialect, _read_reply(call, request)
+        reply, estimate = _read_reply(call, dialect, request)
         has_failed = call.has_failed or (reply.flaw is UncacheableReason.ERROR and not (reply.usage or estimate))
-        is_billed = bool(dialect.reader) and not has_failed
+        is_billed = dialect.is_billed and not has_failed
         self.counts["requests"] += 1
         usd = self.spending.add(reply.usage or estimate, call.at, is_estimated=bool(estimate)) if is_billed else None
         usd = None if estimate else usd  # As in the proxy, a saving never rests on an estimate.
-        if not dialect.reader or dialect.cacheability(request).bypass:
+        if dialect.always_bypasses or cacheability.bypass:
             self.counts["bypass"] += 1
             return
         if reply.flaw and is_billed:
             self.not_stored[reply.flaw] += 1
-        context = (call.provider, dialect.path)
+        context = (call.provider, dialect.path, call.endpoint.streams)
         caller = self._callers.setdefault(call.key, len(self._callers))
         key = fingerprint(context, dialect, request)[:16]
         ended_at = call.at + call.seconds if call.seconds else call.at
@@ -72,7 +76,8 @@ class Trace:
         self.events.append(event)
         if len(call.request) <= MAX_TEXT_BYTES and (draw := draw_of(request)) < self.sample_rate:
             output_text = reply.output_text[:MAX_ANSWER_CHARACTERS]
-            text = Text(dialect.path, call.provider.encode(), sharing.end_users, call.request, output_text, draw)
+            setting = f"{call.provider} {call.endpoint.streams} {call.endpoint.model}".encode()
+            text = Text(dialect.path, setting, sharing.end_users, call.request, output_text, draw, call.endpoint.model)
             self._keep(replace(event, usage=reply.usage, text=text))
         if self.questions is not None:
             self._note_question(event, context, dialect, request, reply)
@@ -103,30 +108,33 @@ def _size(event: Event) -> int:
     return max(len(event.text.body) + len(event.text.output_text), _MIN_BYTES) if event.text else 0
 
 
-def _read_reply(call: Call, request: Json) -> tuple[Reply, Usage | None]:
+def _read_reply(call: Call, dialect: Dialect, request: Json) -> tuple[Reply, Usage | None]:
     """Reads the reply, and estimates its usage if it has none. A call with no reply succeeded at an unknown cost."""
-    if not call.dialect.reader or not call.response or call.has_failed:
+    if not (dialect.reader and dialect.is_billed) or not call.response or call.has_failed:
         return Reply(), None
     model = request.get("model") or ""
     tariff = Tariff(call.provider, call.provider, model, model, modifiers=call.modifiers)
-    reader = call.dialect.reader(request, tariff)
+    reader = dialect.reader(request, tariff)
     start = call.response[:20].lstrip()[:1]
     if start == b"{":
         reader.read_body(call.response)
     elif start == b"[":
         for chunk in msgspec.json.decode(call.response, type=list[msgspec.Raw]):
             reader.read_event(bytes(chunk))
-        reader.ended = reader.ended or call.dialect.name == "chat"  # Its last event, [DONE], is not JSON.
+        reader.ended = reader.ended or isinstance(dialect, Chat)  # Its last event, [DONE], is not JSON.
     else:
         splitter = EventSplitter()
         if not (events := list(filter(None, map(data_of, [*splitter.feed(call.response), splitter.rest()])))):
             raise ValueError("its response is neither the provider's JSON nor a stream")
         for data in events:
             reader.read_event(data)
+    reader.read_end()
     reply = reader.reply()
     if call.anthropic_usage:
         original = MessagesReader(request, tariff)
         original.read_body(call.anthropic_usage)
         reply = replace(reply, usage=original.reply().usage)
+    if call.is_batched and reply.usage:
+        reply = replace(reply, usage=replace(reply.usage, tariff=replace(reply.usage.tariff, tier=BATCH)))
     has_generated = reader.has_output or not reply.flaw
     return reply, reader.estimate() if has_generated and not reply.usage else None

@@ -13,8 +13,9 @@ from cache_app.providers.sse import EventSplitter, data_of
 from pricing_app.core.usage import Tariff
 from tests.support import traces
 from tests.support.environment import public_data
+from tests.support.product import CHAT, EMBEDDINGS, MESSAGES, RESPONSES
 
-BY_NAME = {dialect.name: dialect for dialect in DIALECTS.values() if dialect.reader}
+BY_NAME = {DIALECTS[path].name: DIALECTS[path] for path in (CHAT, RESPONSES, MESSAGES, EMBEDDINGS)}
 CUTS = 20
 _OUTPUT_FIELDS = ("content", "text", "arguments", "partial_json")
 _REASONING_FIELDS = ("reasoning", "reasoning_content", "thinking")

@@ -24,12 +24,14 @@ from tests.support.ledger import card, price_list, usage
 
 BUNDLED = PriceList(BUNDLED_NAME, bundled_cards())
 MILLION = Tokens(10**6)
-_BY_NAME = {dialect.name: dialect for dialect in DIALECTS.values()}
+_BY_NAME = {dialect.name: dialect for dialect in reversed(DIALECTS.values())}
 
 
 def reported(endpoint, provider, model, usage, requested=None, **more):
     reader = _BY_NAME[endpoint].reader({}, Tariff(provider, provider, requested or model, requested or model))
-    reader.read_body(replies.dumps({"model": model, "usage": usage, **more}))
+    reader.read_body(
+        replies.dumps({"model": model, "usage": usage, "modelVersion": model, "usageMetadata": usage, **more})
+    )
     return reader.reply().usage
 
 
@@ -225,7 +227,7 @@ def test_the_bundled_snapshot_is_what_the_importer_makes_of_its_source():
 def test_real_usages_price_to_the_published_figure():
     """That figure ignores Mistral's cached tokens and the fee of OpenAI's search models. Both are in the price list."""
     lines = [json.loads(line) for line in public_data("priced-usages.jsonl").read_text().splitlines()]
-    for line in (line for line in lines if line["endpoint"] != "generate"):
+    for line in lines:
         names = line["endpoint"], line["provider"], line["model"]
         cost = price(reported(*names, line["usage"], line["request_model"], service_tier=line["service_tier"]), BUNDLED)
         ignored = cost.discount_usd if line["usage"].get("num_cached_tokens") else 0

@@ -9,12 +9,21 @@ import psutil
 import pytest
 
 _KEPT = ("TOKENTRIAGE_TEST_DATA", "TOKENTRIAGE_CACHE_DIR")
+NO_CLOUD_IDENTITY = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "NO_GCE_CHECK": "true",
+    "CLOUDSDK_CONFIG": "/nonexistent",
+}
+"""These keep the clouds' libraries from the developer's own identity, and from any metadata server."""
 
 
 def without_product_variables():
     """So that no test can reach a real provider, or the developer's own data."""
-    prefixes = ("TOKENTRIAGE_", "OPENAI_", "ANTHROPIC_")
-    return {name: value for name, value in os.environ.items() if name in _KEPT or not name.startswith(prefixes)}
+    prefixes = ("TOKENTRIAGE_", "OPENAI_", "ANTHROPIC_", "AWS_", "GOOGLE_", "GEMINI_", "AZURE_")
+    kept = {name: value for name, value in os.environ.items() if name in _KEPT or not name.startswith(prefixes)}
+    return kept | NO_CLOUD_IDENTITY
 
 
 def public_data(name):

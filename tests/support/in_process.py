@@ -55,7 +55,11 @@ class Caller:
                 self.at_last_byte(reply)
 
         all_headers = [(b"authorization", f"Bearer {self.key}".encode()), *headers]
-        client = Client({"method": "POST", "path": path, "query_string": b"", "headers": all_headers}, receive, send)
+        client = Client(
+            {"method": "POST", "path": path, "raw_path": path.encode(), "query_string": b"", "headers": all_headers},
+            receive,
+            send,
+        )
         try:
             await pipeline.run(self.worker, client)
         finally:

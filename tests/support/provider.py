@@ -3,14 +3,15 @@
 import asyncio
 import itertools
 import json
+import re
 import threading
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from aiohttp import web
 
-from tests.support import replies
+from tests.support import clouds, replies
 
 
 @dataclass
@@ -20,6 +21,7 @@ class Call:
     query: str
     headers: dict
     body: bytes
+    raw_path: str = ""
     finished: bool = False
     cut_off: bool = False
 
@@ -49,6 +51,8 @@ class Provider:
         self.scripts = deque()
         self.answer = None
         """A function from a call to its script, for when none is queued."""
+        self.account = None
+        """The same for the product's own polls, which come at any time and are not among the calls."""
         self._numbers = itertools.count(1)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -59,7 +63,7 @@ class Provider:
         self.scripts.append(Script(content, **options))
 
     def reset(self):
-        self.calls, self.answer = [], None
+        self.calls, self.answer, self.account = [], None, None
         self.scripts.clear()
 
     def close(self):
@@ -78,9 +82,16 @@ class Provider:
 
     async def _handle(self, request):
         headers = {name.lower(): value for name, value in request.headers.items()}
-        call = Call(request.method, request.path, request.query_string, headers, await request.read())
-        self.calls.append(call)
-        script = self.scripts.popleft() if self.scripts else self.answer(call) if self.answer else Script()
+        call = Call(
+            request.method, request.path, request.query_string, headers, await request.read(), request.rel_url.raw_path
+        )
+        if call.method == "GET" and "via" not in headers and re.search("/(responses|batches|files)/", call.path):
+            script = self.account(call) if self.account else Script({}, 404)
+        else:
+            self.calls.append(call)
+            script = self.scripts.popleft() if self.scripts else self.answer(call) if self.answer else Script()
+        if script.content is None and (found := clouds.usual(call.raw_path, f"Answer number {len(self.calls)}.")):
+            script = replace(script, content=found[0], headers=found[1] | script.headers)
         try:
             response = await self._reply(
                 request, script, self._usual(call) if script.content is None else script.content

@@ -4,11 +4,13 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
-from django.db.models import QuerySet
+from django.db.models import JSONField, QuerySet
 from django.http import HttpRequest, HttpResponse
 
 from cache_app.models import Project, ProxyKey, Upstream
 from cache_app.models.access import LIMIT_FIELDS
+from cache_app.models.upstreams import OTHER_CREDENTIALS
+from pricing_app.snapshots import snapshot_store
 from tokentriage.actions import credentials
 from tokentriage.admin.base import CredentialAdmin, ProjectFilter, RoleAdmin
 from tokentriage.auth.access import EVERYONE, granted
@@ -51,7 +53,7 @@ class ProxyKeyAdmin(CredentialAdmin):
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         facts = ("prefix", "created_at", "revoked_at") if obj else ()
-        return ["name", "project", "allowed_models", "expires_at", *LIMIT_FIELDS, *facts]
+        return ["name", "project", "allowed_models", "allowed_upstreams", "expires_at", *LIMIT_FIELDS, *facts]
 
     @admin.action(description="Rotate the selected key (the old secret works for an hour)", permissions=["change"])
     def rotate(self, request: Any, selected: QuerySet[ProxyKey]) -> HttpResponse | None:
@@ -67,12 +69,13 @@ class UpstreamForm(forms.ModelForm):
         label="API key",
         required=False,
         widget=forms.PasswordInput(attrs={"autocomplete": "new-password", "class": "vTextField"}),
-        help_text="Stored encrypted, and never shown again. Left blank, the stored one is kept.",
+        help_text=f"Stored encrypted, and never shown again. Left blank, the stored one is kept. {OTHER_CREDENTIALS}",
     )
     forget_api_key = forms.BooleanField(label="Forget the stored API key", required=False)
 
     def clean(self) -> Any:
         if self.cleaned_data.get("api_key") or self.cleaned_data.get("forget_api_key"):
+            self.instance.format = self.cleaned_data.get("format", self.instance.format)
             self.instance.set_api_key(self.cleaned_data.get("api_key", ""))
         return super().clean()
 
@@ -82,11 +85,21 @@ class UpstreamAdmin(RoleAdmin):
     shared = "all"
     project_field = None
     form = UpstreamForm
-    fields = ["name", "format", "base_url", "api_key", "forget_api_key", "provider", "ask_stream_usage"]
-    list_display = ["name", "format", "address", "prices_of", "has_key"]
+    fields = [
+        *("name", "format", "base_url", "api_key", "forget_api_key", "use_machine_identity", "region", "provider"),
+        *("models", "fallbacks", "ask_stream_usage"),
+    ]
+    list_display = ["name", "format", "address", "prices_of", "has_key", "fallbacks"]
+    formfield_overrides = {JSONField: {"widget": forms.Textarea(attrs={"rows": 3, "class": "vLargeTextField"})}}
+
+    def save_model(self, request: HttpRequest, obj: Upstream, form: Any, change: bool) -> None:
+        super().save_model(request, obj, form, change)
+        if not snapshot_store.current().knows(provider := obj.target().provider):
+            advice = f"The price list has no provider '{provider}', so calls to '{obj}' will have no price. "
+            self.message_user(request, advice + "Set its provider, or import your own rates.", messages.WARNING)
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return super().has_delete_permission(request, obj) and not (obj and obj.is_built_in)
+        return super().has_delete_permission(request, obj) and not (obj and (obj.is_built_in or obj.in_use()))
 
     def address(self, upstream: Upstream) -> str:
         return upstream.target().base_url

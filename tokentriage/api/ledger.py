@@ -22,6 +22,7 @@ from evidence_app.reports.breakdown import TooManyStepsError, breakdown
 from evidence_app.reports.receipts import receipts_for
 from evidence_app.reports.row_json import row_json
 from evidence_app.reports.totals import totals_for
+from evidence_app.reports.upstream_health import health_of, not_proxied
 from tokentriage.actions.budgets import budget_states
 from tokentriage.api.formats import Pages
 from tokentriage.auth.access import EVERYONE, SEE_DOLLARS, granted
@@ -110,6 +111,21 @@ class Evidence(APIView):
     def get(self, request: Request) -> Response:
         selection = Filters.read(request.query_params, granted(request)).selection
         return Response({"results": list(verdicts(selection)), "next": None})
+
+
+class UpstreamsHealth(APIView):
+    """Each upstream's errors and latency, and who asked for a path that is not proxied."""
+
+    readers = SEE_DOLLARS
+
+    @extend_schema(parameters=[Filters], responses=OpenApiTypes.OBJECT)
+    def get(self, request: Request) -> Response:
+        selection = Filters.read(request.query_params, granted(request)).selection
+        health = health_of(selection)
+        results = [vars(one) | {"causes": dict(one.causes)} for one in health.upstreams]
+        return Response(
+            {"results": results, "next": None, "since": health.since, "not_proxied": not_proxied(selection)}
+        )
 
 
 class Budgets(APIView):

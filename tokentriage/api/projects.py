@@ -76,7 +76,7 @@ class KeySerializer(LimitedInput):
 
     class Meta:
         model = ProxyKey
-        fields = ["id", "project", "name", "prefix", "allowed_models", *_LIMITS, *_DATES]
+        fields = ["id", "project", "name", "prefix", "allowed_models", "allowed_upstreams", *_LIMITS, *_DATES]
 
 
 class NewKeySerializer(KeySerializer):

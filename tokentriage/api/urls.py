@@ -37,6 +37,7 @@ urlpatterns = [
     path("cache/stats", ledger.Stats.as_view()),
     path("cache/breakdown", ledger.Breakdown.as_view()),
     path("cache/erase", entries.EraseView.as_view()),
+    path("upstreams/health", ledger.UpstreamsHealth.as_view()),
     path("budgets", ledger.Budgets.as_view()),
     path("cache/recalibrate", review.Recalibrate.as_view()),
     path("cache/windows/<int:pk>", review.WindowView.as_view()),

@@ -28,7 +28,7 @@ _TOKENS = " ".join((*TOKEN_COLUMNS, *SOURCE_TOKEN_COLUMNS))
 FIELDS: dict[str, dict[Roles, str]] = {
     "cache_app.Project": {_ALL: f"id slug name allow_provider_state created_at {_LIMITS}", _FINANCE: _BUDGET},
     "cache_app.ProxyKey": {
-        _ALL: f"{_CREDENTIAL} expires_at previous_expires_at allowed_models {_LIMITS}",
+        _ALL: f"{_CREDENTIAL} expires_at previous_expires_at allowed_models allowed_upstreams {_LIMITS}",
         _FINANCE: _BUDGET,
         _NOBODY: "digest previous_digest",
     },
@@ -38,7 +38,10 @@ FIELDS: dict[str, dict[Roles, str]] = {
             prompt_cache_marks split_embeddings context_in_tool_results generation last_rematched""",
         _ADMIN: "mask_patterns question_pattern context_patterns",  # They quote the words around what they find.
     },
-    "cache_app.Upstream": {_ADMIN: "id name format base_url provider ask_stream_usage", _NOBODY: "encrypted_api_key"},
+    "cache_app.Upstream": {
+        _ADMIN: "id name format base_url provider region use_machine_identity models fallbacks ask_stream_usage",
+        _NOBODY: "encrypted_api_key",
+    },
     "cache_app.StoredEntry": {
         _ADMIN: f"id project {_ORIGIN} endpoint expires_at size_bytes packed",
         _NOBODY: "fingerprint end_users",
@@ -51,7 +54,8 @@ FIELDS: dict[str, dict[Roles, str]] = {
             discount_usd reported_usd source_request source_tariff_id source_prompt_tokens source_band
             source_duration_ms similarity licence_id is_wrong semantic_note embed_tariff_id embed_tokens
             embed_snapshot_id embed_usd revision is_cost_reported unpriced_fees source_reported_usd source_extras
-            shadow_reason is_model_folded summed_tags summed_tariff_id summed_source_tariff_id {_TOKENS}"""
+            shadow_reason is_model_folded summed_tags summed_tariff_id summed_source_tariff_id first_byte_ms
+            failed_attempts {_TOKENS}"""
     },
     "evidence_app.Gap": {_FINANCE: "source start end rows cause"},
     "evidence_app.Repricing": {_FINANCE: "id snapshot previous requested_by requested_at activated_at explanation"},
@@ -101,7 +105,7 @@ INTERNAL = frozenset(
         *("evidence_app.BandEdge", "evidence_app.Erasure", "evidence_app.Rollup", "evidence_app.StoredTariff"),
         *("evidence_app.KeptName", "evidence_app.PublishedTally", "evidence_app.RecordedTally"),
         *("cache_app.SeenPassage", "evidence_app.EmbedderEdition", "evidence_app.Restore", "evidence_app.WithheldHit"),
-        *("tokentriage.Alert", "tokentriage.LoginAttempt", "tokentriage.SetUpLink"),
+        *("evidence_app.Job", "tokentriage.Alert", "tokentriage.LoginAttempt", "tokentriage.SetUpLink"),
     }
 )
 """The product's own bookkeeping. No field of these is shown as it is stored."""

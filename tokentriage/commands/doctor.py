@@ -13,8 +13,10 @@ from django.db import connection
 from redis import RedisError
 
 from cache_app.models import Installation, Project, Rule, Upstream
+from cache_app.providers import PROVIDERS
 from cache_app.storage.keyspace import blocking_redis
-from cache_app.upstream.client import Target
+from cache_app.upstream.client import prepared
+from cache_app.upstream.target import Target, url_of
 from evidence_app.calibration.active_licences import licensed_criteria
 from evidence_app.journal import segments
 from evidence_app.ledger.selection import Selection
@@ -97,14 +99,18 @@ def _probe(client: httpx.Client, target: Target) -> CheckMessage:
     if target.problem:
         return Warning(f"{name} is not set up.", target.problem, id="tt.W007")
     via = f"1.1 tokentriage-{Installation.keyspace().installation}"
-    url = target.url("/v1/models")
-    headers = target.sign("GET", url) | {"anthropic-version": "2023-06-01", "via": via}
+    if not (account := target.account).is_ready and (problem := prepared(target, account)):
+        return Error(problem, "Check its key, or the machine's identity.", id="tt.E006")
+    url = url_of(account, (path := PROVIDERS[target.api].models_path) or "/")
+    headers = account.sign("GET", url, {}, b"") | {"anthropic-version": "2023-06-01", "via": via}
     try:
         status = client.get(str(url), headers=headers).status_code
     except httpx.HTTPError as error:
         return Error(f"{name} cannot be reached ({type(error).__name__}).", f"Check {target.base_url}.", id="tt.E004")
     if status == 508:
         return Error(f"{name} points back at this proxy.", "Give it the provider's address.", id="tt.E005")
+    if not path:
+        return Info(f"{name} can be reached. It has no list of models, so its key was not tried.")
     if status in (401, 403):
         return Error(f"{name} refuses its API key ({status}).", "Replace the key.", id="tt.E006")
     if status != 200:

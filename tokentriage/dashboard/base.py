@@ -22,6 +22,7 @@ View = Callable[..., HttpResponse]
 _NAVIGATION = (
     ("overview", "Overview", SEE_DOLLARS),
     ("requests", "Requests", SEE_DOLLARS),
+    ("upstreams", "Upstreams", SEE_DOLLARS),
     ("opportunities", "Opportunities", SEE_DOLLARS),
     ("evidence", "Evidence", EVERYONE),
     ("review", "Review", SEE_TEXT),

@@ -12,7 +12,10 @@ _PHRASES = {
     "no_store": "The caller asked that nothing be kept (no-store).",
     "max_age": "The entry was older than the caller's max-age.",
     "exact_off": "The rule has the cache switched off.",
-    "passed_through": "Model lists and token counts are passed through.",
+    "passed_through": "It is of a kind that is passed through, and not billed.",
+    "batch": "It began a batch. Each of the batch's requests gets a row when the batch has ended.",
+    "batch_item": "It is one of a batch's requests, at the batch rate.",
+    "not_proxied": "Its path is not proxied.",
     "key_info": "The caller read its own key's limits.",
     "key_budget_reserved": "Refused for now: calls in flight had reserved the rest of the key's budget.",
     "project_budget_reserved": "Refused for now: calls in flight had reserved the rest of the project's budget.",
@@ -46,6 +49,7 @@ _PHRASES = {
     "across_users": "Another end user had asked a similar question.",
     "upstream_error": "The provider answered with an error.",
     "upstream_unreachable": "The provider could not be reached.",
+    "upstream_credentials": "The upstream could not get its credentials.",
     "upstream_timeout": "The provider did not answer in time.",
     "upstream_broke_off": "The provider's reply broke off.",
     "unfinished_reply": "The provider's reply did not finish.",
@@ -62,6 +66,7 @@ _NOT_STORED = {
     "invalid_json_reply": "its JSON does not parse",
     "server_tool": "the provider ran a tool for it",
     "reply_too_large": "it is over the size limit",
+    "expiring_link": "it holds a link that expires",
     "zero_ttl": "the caller's TTL was zero",
     "purged": "it was purged while in flight",
 }
@@ -88,6 +93,10 @@ def why(row: Any) -> str:
         sentences.insert(0, f"{likeness.get(row.kind, 'A request that differs only in ignored parts')} {was_served}.")
     elif row.status == Status.MISS and not row.reason:
         sentences.insert(0, "Nothing in the cache matched.")
+    if row.failed_attempts:
+        sentences.append(
+            f"It went to {row.upstream} after {' and '.join(one[0] for one in row.failed_attempts)} failed."
+        )
     if row.not_stored in _NOT_STORED:
         sentences.append(f"The reply was not stored: {_NOT_STORED[row.not_stored]}.")
     if row.usage_source == UsageSource.ESTIMATED:

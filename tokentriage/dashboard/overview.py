@@ -57,11 +57,17 @@ def overview(request: HttpRequest, access: Access) -> HttpResponse:
     return render(request, "dashboard/overview.html", context)
 
 
+@page(SEE_DOLLARS)
+def first_steps(request: HttpRequest, access: Access) -> HttpResponse:
+    return _first_steps(request, access)
+
+
 def _first_steps(request: HttpRequest, access: Access) -> HttpResponse:
     upstreams = Upstream.objects.all() if access.allows(ADMINS, unlimited=True) else ()
     context = {
         "address": settings.ENVIRONMENT.public_url.rstrip("/") or f"{request.scheme}://{request.get_host()}",
         "problems": [problem for upstream in upstreams if (problem := upstream.target().problem)],
+        "named": {upstream.format: upstream.name for upstream in upstreams},
     }
     return render(request, "dashboard/first_steps.html", context)
 

@@ -12,6 +12,7 @@ from tokentriage.dashboard import (
     requests,
     rules,
     statements,
+    upstreams,
 )
 from tokentriage.dashboard.throttle import ThrottledLoginForm
 
@@ -21,6 +22,7 @@ _login = LoginView.as_view(template_name="dashboard/login.html", form_class=Thro
 
 urlpatterns = [
     path("", overview.home, name="overview"),
+    path("first-steps", overview.first_steps, name="first_steps"),
     path("series", overview.series, name="series"),
     path("ranking/<slug:by>", overview.ranking, name="ranking"),
     path("requests", requests.log, name="requests"),
@@ -42,6 +44,7 @@ urlpatterns = [
     path("prices/backfill", prices.backfill, name="backfill"),
     path("prices/<int:pk>", prices.detail, name="snapshot"),
     path("prices/<int:pk>/activate", prices.activate, name="activate"),
+    path("upstreams", upstreams.index, name="upstreams"),
     path("rules", rules.index, name="rules"),
     re_path(rf"^rules/(?P<pk>\d{{1,18}})/serve/{_TIER}$", rules.turn_on, name="turn_on"),
     path("entries", entries.index, name="entries"),

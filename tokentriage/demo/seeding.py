@@ -83,7 +83,8 @@ async def _send(worker: Worker, key: str, request: traffic.Request) -> None:
     headers = [(b"x-api-key", key.encode()), (b"x-tt-tags", request.tags.encode())]
     if request.cache_control:
         headers.append((b"cache-control", request.cache_control.encode()))
-    client = Client({"method": "POST", "path": request.path, "query_string": b"", "headers": headers}, receive, read)
+    place = {"path": request.path, "raw_path": request.path.encode(), "query_string": b""}
+    client = Client({"method": "POST", "headers": headers, **place}, receive, read)
     await pipeline.run(worker, client, dated=request.at)
     client.close()
     has_left.set()

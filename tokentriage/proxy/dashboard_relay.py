@@ -59,7 +59,7 @@ class PageRelay:
         headers = [
             (name.decode(), value.decode("latin-1"))
             for name, value in scope["headers"]
-            if name not in (*_HOP_HEADERS, b"content-length", b"x-tt-peer")
+            if name not in (*_HOP_HEADERS, b"content-length", b"content-encoding", b"x-tt-peer")
         ]
         # Behind a reverse proxy, the last address is the one that it added itself.
         forwarded = settings.ENVIRONMENT.public_url and client.headers.get(b"x-forwarded-for", b"").rpartition(b",")[2]

@@ -20,6 +20,7 @@ async def describe(worker: Worker, caller: Caller) -> bytes:
     rates = [_rate(limit, used) for limit, used in uses if limit.measure is not Measure.NANODOLLARS]
     expires_at = None if caller.expires_at == math.inf else datetime.fromtimestamp(caller.expires_at, UTC)
     key = {"id": caller.key_id, "expires_at": expires_at, "allowed_models": caller.allowed_models}
+    key["allowed_upstreams"] = caller.allowed_upstreams
     return write_json(key | {"budgets": budgets, "rate_limits": rates})
 
 

@@ -2,7 +2,7 @@
 
     authenticate -> parse, and choose the rule      ParsedRequest
                  -> ask each tier                   Hit | WouldHit | Miss | Bypass
-                 -> replay, or reserve and forward  CallResult
+                 -> replay, or reserve and forward  CallResult, from the first upstream of the chain that answers
                  -> build the row -> journal -> store the entry -> end the reply
 
 Each authenticated request leaves exactly one row, from `_replay`, `_finish` or `_fail`, before its reply ends.
@@ -13,26 +13,28 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from cache_app.core.entry import Entry, pack
 from cache_app.limits.limiter import Reservation
-from cache_app.providers.dialect import Provider, UncacheableReason
+from cache_app.providers.dialect import UncacheableReason
 from cache_app.providers.errors import ProxyError
+from cache_app.providers.provider import Provider
+from cache_app.providers.stored_objects import Listing
 from cache_app.rules.policy import ExactMode, Policy, SemanticMode
-from cache_app.tenancy.provider_ids import Issued
-from cache_app.upstream.client import TIMEOUT, Headers, Target
+from cache_app.tenancy.provider_ids import Holding
+from cache_app.upstream.client import TIMEOUT, Headers
+from cache_app.upstream.target import Target
 from evidence_app.core.ids import as_text
 from evidence_app.core.outcome import Outcome, UsageSource, is_licensed
-from evidence_app.journal.segments import Record
-from evidence_app.journal.writer import frame
-from tokentriage.proxy import key_info, limits
-from tokentriage.proxy.forward import INTERNAL_ERROR, Attempt, CallResult, error_code
+from tokentriage.proxy import failover, key_info, limits, listings, stored_objects
+from tokentriage.proxy.forward import INTERNAL_ERROR, CallResult, error_code
 from tokentriage.proxy.http.exchange import JSON, Client
-from tokentriage.proxy.reporting import build_row, cache_headers, record, sample, saving_headers
-from tokentriage.proxy.request import ParsedRequest, authenticate, likely_provider, parse
+from tokentriage.proxy.reporting import build_row, cache_headers, record, request_id_headers, sample, saving_headers
+from tokentriage.proxy.request import ParsedRequest, authenticate, likely_route, parse
 from tokentriage.proxy.tiers import embedding_inputs, exact, normalized, semantic, trial
 from tokentriage.proxy.tiers.exact import CacheQuery
 from tokentriage.proxy.tiers.results import Bypass, Hit, Miss, PartialHit, TierResult, WouldHit
@@ -45,29 +47,36 @@ Tier = Callable[[CacheQuery, TierResult], Awaitable[TierResult]]
 _FAILURES = (Exception, asyncio.CancelledError)
 _MISS, _NO_CALL = Miss(), CallResult()
 _REPLAY = CallResult(http_status=200, usage_source=UsageSource.REPLAY)
-_SENT = CallResult(usage_source=UsageSource.MISSING)
 _UNBILLED = "forward_failed"
 # Another try may well succeed after these, so a waiting request takes over. Otherwise each makes its own call.
 _TRANSIENT = ("", UncacheableReason.ERROR, UncacheableReason.UNFINISHED, UncacheableReason.UNREADABLE, "purged")
+
+
+class _Destination(NamedTuple):
+    addressed: Target
+    """The cache is this one's, whichever upstream answers."""
+    chain: list[Target]
+    held: dict[str, Holding]
+    """The provider-side ids that the request names."""
 
 
 async def run(worker: Worker | None, client: Client, dated: float | None = None) -> None:
     try:
         context = await authenticate(worker, client, dated)
     except ProxyError as error:
-        return await _reply_with_error(client, likely_provider(client), error, [])
+        return await _reply_with_error(client, likely_route(worker, client).provider, error, [])
     request = await parse(context)
     try:
         if request.failure:
             raise request.failure
         if request.route.dialect is key_info.ENDPOINT:
             return await _describe_key(request)
-        target, reason = await _admit(request), _reason_to_bypass(request)
-        query = None if reason else exact.query_for(request, target)
+        destination, reason = await _admit(request), _reason_to_bypass(request)
+        query = None if reason else exact.query_for(request, destination.addressed)
     except _FAILURES as failure:
         return await _fail(request, Bypass(), _NO_CALL, failure)
     if not query:
-        return await _forward(request, target, None, Bypass(reason=reason))
+        return await _forward(request, destination, None, Bypass(reason=reason))
     with query.lease:
         result: TierResult = _MISS
         try:
@@ -78,31 +87,26 @@ async def run(worker: Worker | None, client: Client, dated: float | None = None)
             return await _fail(request, result, _NO_CALL, failure)
         if isinstance(result, Hit):
             return await _replay(query, result)
-        return await _forward(request, target, query, result)
+        return await _forward(request, destination, query, result)
 
 
-async def _admit(request: ParsedRequest) -> Target:
-    """Finds the upstream, and makes the checks that hold for hits too."""
-    config, caller, cacheability = request.worker.config, request.caller, request.cacheability
-    name, has_own_key = request.route.upstream, bool(request.own_account.credential)
-    target = config.directory.targets.get(name) or (await config.reloaded_directory()).targets.get(name)
-    if not target:
-        message = f"There is no upstream '{request.route.label}'. An administrator can add it, under Upstreams."
-        raise ProxyError(404, "unknown_upstream", message)
-    if target.problem and not has_own_key:
-        raise ProxyError(503, "upstream_not_configured", target.problem)
+async def _admit(request: ParsedRequest) -> _Destination:
+    """Finds the upstreams, and makes the checks that hold for hits too."""
+    caller, cacheability, name = request.caller, request.cacheability, request.route.upstream
+    if caller.allowed_upstreams and not caller.may_call(name):
+        message = f"This key may not use the upstream '{name}'. It may use: {', '.join(caller.allowed_upstreams)}."
+        raise ProxyError(403, "upstream_not_allowed", message)
+    if not (target := request.worker.config.directory.targets.get(name)):
+        raise ProxyError(404, "unknown_upstream", f"The upstream '{name}' has just been removed.")
     if caller.limits or caller.allowed_models:
         await limits.admit_request(request)
-    if cacheability.provider_ids or cacheability.state:
-        # With its own provider key, a caller reaches only its own account.
-        allows_state = caller.allow_provider_state or has_own_key
-        await request.worker.provider_ids.check(caller.project_id, cacheability, allows_state=allows_state)
-    return target
+    held = await stored_objects.admit(request) if cacheability.provider_ids or cacheability.state else {}
+    return _Destination(target, failover.chain_for(request, target, held), held)
 
 
 def _reason_to_bypass(request: ParsedRequest) -> str:
-    if not request.route.dialect.reader:
-        return "passed_through"
+    if request.route.dialect.always_bypasses:
+        return request.route.dialect.always_bypasses
     if request.controls.no_store:
         return "no_store"
     if request.cacheability.bypass:
@@ -136,7 +140,8 @@ async def _replay(query: CacheQuery, hit: Hit) -> None:
     request, is_whole = query.request, not isinstance(hit, PartialHit)
     query.lease.release(unshared=is_whole)  # An entry found under another key is never copied to this one.
     record(request, row := build_row(request, hit, _REPLAY))
-    headers = [*cache_headers(request, hit), (b"content-type", hit.entry.content_type)]
+    headers = [*cache_headers(request, hit), (b"content-type", hit.entry.content_type), *request_id_headers(request)]
+    headers += hit.entry.headers
     if is_whole and row.source_usage:
         headers += saving_headers(row.source_usage, request.prices, is_licensed(hit.kind, hit.licence_id))
     await request.client.reply(200, headers, hit.entry.body)
@@ -144,32 +149,42 @@ async def _replay(query: CacheQuery, hit: Hit) -> None:
         sample(query, row, _REPLAY)
 
 
-async def _forward(request: ParsedRequest, target: Target, query: CacheQuery | None, result: TierResult) -> None:
-    sent = _as_sent(request, result)
+async def _forward(
+    request: ParsedRequest, destination: _Destination, query: CacheQuery | None, result: TierResult
+) -> None:
+    sent, chain = _as_sent(request, result), destination.chain
     try:
-        reservation = await limits.reserve_call(sent, target) if request.caller.limits else None
+        reservation = await limits.reserve_call(sent, chain[0]) if request.caller.limits else None
     except _FAILURES as failure:
         return await _fail(request, result, _NO_CALL, failure)
     with reservation or nullcontext():
-        attempt = Attempt(sent, target)
-        if request.route.dialect.reader:
-            request.worker.in_flight.begin(build_row(request, result, _SENT), attempt.estimate)
-        call = await attempt.run(partial(cache_headers, request, result), keeps_stream=query is not None)
-        return await _finish(request, query, result, call, reservation)
+        on_job = partial(stored_objects.note_reply, request, destination.held, result) if request.starts_job else None
+        try:
+            call = await failover.call(sent, chain, result, keeps_stream=query is not None, on_job=on_job)
+        except _FAILURES as failure:  # Between two attempts.
+            call = CallResult(failure=failure)
+        return await _finish(request, destination, query, result, call, reservation)
 
 
 async def _finish(
-    request: ParsedRequest, query: CacheQuery | None, result: TierResult, call: CallResult, held: Reservation | None
+    request: ParsedRequest,
+    destination: _Destination,
+    query: CacheQuery | None,
+    result: TierResult,
+    call: CallResult,
+    held: Reservation | None,
 ) -> None:
     """Records a forwarded request, stores its entry, and only then ends its reply."""
-    entry, not_stored = None, ""
+    entry, not_stored, dialect = None, "", request.route.dialect
     try:
         if call.failure:
             raise call.failure
         if call.reply.issued:
-            issued = Issued(request.caller.project_id, request.started_at, call.reply.issued)
-            request.worker.journal.append(frame(Record.ISSUED, msgspec.msgpack.encode(issued)))
-            await request.worker.provider_ids.note(issued)
+            await stored_objects.note_reply(request, destination.held, result, call)
+        if isinstance(dialect, Listing):
+            call = await listings.own_page(request, dialect, call)
+        if dialect.makes_objects:
+            call = stored_objects.with_own_addresses(request, call)
         if query:
             if result.batch or isinstance(result, WouldHit):
                 result = await _after_call(query, result, call)
@@ -188,7 +203,10 @@ async def _finish(
         record(request, row)
 
     if call.ending is not None:
-        await request.client.end(call.ending)
+        if not request.client.has_started:
+            await request.client.start(call.http_status, call.headers + cache_headers(request, result))
+        if not call.is_cut_off:
+            await request.client.end(call.ending)
     else:
         headers = call.headers + cache_headers(request, result)
         if call.reply.usage and (cached_tokens := call.reply.usage.tokens.cache_read):
@@ -221,7 +239,7 @@ async def _prepare_entry(
     query: CacheQuery, result: TierResult, call: CallResult, duration_ms: int = 0
 ) -> tuple[TierResult, Entry, str]:
     """Makes the entry, and tells the other tiers of it. Returns the result, the entry and any reason not to store."""
-    entry = query.entry(call.reported_usage, duration_ms, call.content_type, call.body)
+    entry = query.entry(call.reported_usage, duration_ms, call.content_type, call.body, call.headers)
     if not_stored := _reason_not_to_store(query, call, entry):
         return result, entry, not_stored
     if result.probe and result.probe.is_served and call.reply.text:
@@ -301,14 +319,14 @@ async def _fail(
         raise failure
     failure.__traceback__ = None  # Its frames hold it in turn, and that cycle would keep the body in memory.
     if not client.has_started:
-        headers = cache_headers(request, replace(result, reason=result.reason or code))
+        headers = cache_headers(request, replace(result, reason=result.reason or code)) + request_id_headers(request)
         await _reply_with_error(client, request.route.provider, error, headers, as_text(request.id))
 
 
 async def _reply_with_error(
     client: Client, provider: Provider, error: ProxyError, headers: Headers, request_id: str | None = None
 ) -> None:
-    own = [JSON, (b"x-should-retry", b"true" if error.retry else b"false")]
+    own = [JSON, (b"x-should-retry", b"true" if error.retry else b"false"), *provider.error_headers(error)]
     if error.retry_after:
         own.append((b"retry-after", b"%d" % error.retry_after))
     await client.reply(error.status, own + headers, provider.error_body(error, request_id))

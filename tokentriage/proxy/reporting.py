@@ -47,7 +47,7 @@ def build_row(
         key_id=request.caller.key_id,
         snapshot_id=request.prices.snapshot_id,
         endpoint=route.dialect.name,
-        upstream=call.upstream or route.label,
+        upstream=call.target.name if call.target else route.label,
         rule_id=request.policy.rule_id,
         model=request.model,
         stream=bool(request.parameters.stream),
@@ -65,6 +65,8 @@ def build_row(
         embed_usage=result.embed_usage,
         semantic_note=result.semantic_note,
         tallies=tallies,
+        first_byte_ms=call.first_byte_ms,
+        failed_attempts=call.failed_attempts,
     )
     if isinstance(result, Match):
         row.kind, row.similarity, row.licence_id = result.kind, result.similarity, result.licence_id
@@ -101,6 +103,12 @@ def cache_headers(request: ParsedRequest, result: TierResult) -> Headers:
     return headers
 
 
+def request_id_headers(request: ParsedRequest) -> Headers:
+    """For a reply that no provider made: our id, where the caller's SDK looks for the provider's."""
+    text, name = as_text(request.id).encode(), request.route.provider.request_id_header
+    return [(b"x-request-id", text)] if name == b"x-request-id" else [(b"x-request-id", text), (name, text)]
+
+
 @lru_cache(maxsize=4096)
 def saving_headers(usage: Usage, prices: PriceList, is_licensed: bool) -> tuple[tuple[bytes, bytes], ...]:
     cost = price(usage, prices)
@@ -118,7 +126,7 @@ def sample(query: CacheQuery, row: Outcome, call: CallResult) -> None:
     is_repeat = row.status is Status.HIT and row.kind is Kind.EXACT
     if is_repeat and not sampler.wants_hit(query.lease.fingerprint, request.started_at, request.policy.ttl_seconds):
         return
-    has_text = not is_repeat and len(request.body) <= MAX_TEXT_BYTES
+    has_text = not (is_repeat or request.upload) and len(request.body) <= MAX_TEXT_BYTES
     draw = draw_of(request.fields)
     if not (rate := sampler.admit(row.project_id, draw, len(request.body) if has_text else 0, request.started_at)):
         return
@@ -136,6 +144,8 @@ def sample(query: CacheQuery, row: Outcome, call: CallResult) -> None:
     )
     if has_text:
         setting, output_text = fingerprint(context, dialect, {})[:16], call.reply.output_text[:MAX_ANSWER_CHARACTERS]
-        event.text = Text(dialect.path, setting, query.sharing.end_users, request.body, output_text, draw)
+        event.text = Text(
+            dialect.path, setting, query.sharing.end_users, request.body, output_text, draw, request.route.model
+        )
     asker = query.entry(call.reported_usage, row.duration_ms)
     request.worker.journal.append(frame(Record.SAMPLE, _encode(Sampled(asker, event, draw, rate))))

@@ -3,47 +3,35 @@
 import asyncio
 import time
 
+from django.conf import settings
 from msgspec import Struct, field
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from cache_app.core.secrets import KEY_PREFIX
-from cache_app.providers import DIALECTS, PROVIDERS
 from cache_app.providers.cacheability import Cacheability
-from cache_app.providers.dialect import Api, Dialect, Provider
 from cache_app.providers.errors import ProxyError
-from cache_app.providers.request_body import Json, Parameters, parse_request
+from cache_app.providers.openai.batches import NewFile, is_batch_file, survey_file
+from cache_app.providers.request_body import Json, Parameters, is_true, parse_request
+from cache_app.providers.stored_objects import NewBatch
 from cache_app.rules.fingerprint import digest
 from cache_app.rules.policy import DEFAULTS, Policy, SemanticMode
 from cache_app.semantic.criteria import MatchCriteria
 from cache_app.tenancy.callers import Caller
+from cache_app.upstream.client import Headers
 from evidence_app.core.ids import new_id
 from evidence_app.core.outcome import Kind
 from pricing_app.core.cards import PriceList
-from tokentriage.proxy import key_info
+from tokentriage.proxy import credentials
+from tokentriage.proxy.credentials import NO_ACCOUNT, OwnAccount
 from tokentriage.proxy.http.exchange import Client
+from tokentriage.proxy.http.upload import Upload, is_upload
+from tokentriage.proxy.routes import Route, route_of, upstream_named
 from tokentriage.proxy.worker.resources import Worker
 
 MAX_TAGS = 32
 MAX_TAG_LENGTH = 100
 MAX_NAMESPACE_LENGTH = 256
-_ENDPOINTS = DIALECTS | {key_info.ENDPOINT.path: key_info.ENDPOINT}
-_KEY_PREFIX = KEY_PREFIX.encode()
-_ACCOUNT_HEADERS = [name for provider in PROVIDERS.values() for name in provider.account_headers]
 _CONTROL_HEADERS = frozenset((b"cache-control", b"x-tt-cache-ttl", b"x-tt-namespace", b"x-tt-tags"))
-
-
-class Route(Struct, frozen=True, gc=False):
-    upstream: str
-    """The name that the caller addressed."""
-    path: str
-    """Without `/u/NAME`. It is in the cache key, with any model that it holds."""
-    dialect: Dialect
-    provider: Provider
-
-    @property
-    def label(self) -> str:
-        """The upstream's name, made fit for a row or a message."""
-        return self.upstream[:64] if self.upstream.isprintable() else ""
 
 
 class Controls(Struct, frozen=True, gc=False):
@@ -57,18 +45,7 @@ class Controls(Struct, frozen=True, gc=False):
     tags: tuple[str, ...] = ()
 
 
-class OwnAccount(Struct, frozen=True):
-    """The caller's own provider key, and the headers that choose a part of that account."""
-
-    credential: str = ""
-    headers: dict[str, str] = {}
-
-    @property
-    def identity(self) -> str:
-        return "\n".join([self.credential, *map(":".join, self.headers.items())]) if self.headers else self.credential
-
-
-_NO_CONTROLS, _NO_ACCOUNT = Controls(), OwnAccount()
+_NO_CONTROLS = Controls()
 
 
 class RequestContext(Struct, frozen=True):
@@ -89,14 +66,25 @@ class RequestContext(Struct, frozen=True):
 class ParsedRequest(RequestContext, frozen=True, kw_only=True):
     controls: Controls = _NO_CONTROLS
     model: str = ""
-    own_account: OwnAccount = _NO_ACCOUNT
+    own_account: OwnAccount = NO_ACCOUNT
+    query: bytes = b""
+    providers_headers: Headers = []
+    """Those of the upstream's format that change the answer."""
     body: bytes = b""
+    upload: Upload | None = None
+    """In place of the body."""
     fields: Json = {}
+    """The body's JSON or form, with any model that the path names."""
     parameters: Parameters = Parameters()
     cacheability: Cacheability = field(default_factory=Cacheability)
     policy: Policy = DEFAULTS
     failure: BaseException | None = None
     """Why it could not be read. It then has only what came before that, for its row."""
+
+    @property
+    def starts_job(self) -> bool:
+        dialect = self.route.dialect
+        return bool(dialect.job_kind) and (isinstance(dialect, NewBatch) or is_true(self.fields.get("background")))
 
     def licence(self, kind: Kind) -> MatchCriteria | None:
         criteria = self.worker.config.licences[kind].get((self.policy.rule_id or 0, self.caller.project_id))
@@ -113,114 +101,112 @@ class ParsedRequest(RequestContext, frozen=True, kw_only=True):
         return self.serves(Kind.SEMANTIC) or self.serves(Kind.NORMALIZED)
 
 
+def likely_route(worker: Worker | None, client: Client) -> Route:
+    return route_of(client, worker.config.directory.targets.get(upstream_named(client)) if worker else None)
+
+
 async def authenticate(worker: Worker | None, client: Client, dated: float | None = None) -> RequestContext:
-    """Finds the route and the caller, or refuses the request. `dated` gives its row another time, for the demo."""
+    """Finds the caller and the route, or refuses the request. `dated` gives its row another time, for the demo."""
     if not worker:
         message = "TokenTriage has restarted, and cannot reach its database to read the keys."
         raise ProxyError(503, "database_unavailable", message, retry=True)
-    route, key = route_of(worker, client), _proxy_key(client.headers)
-    caller = worker.config.directory.callers.get(digest(key)) or await _new_caller(worker, key)
+    if b"via" in client.headers and worker.via.encode() in client.headers[b"via"]:
+        message = "The upstream's address points back at this proxy. Set its base URL to the provider's address."
+        raise ProxyError(508, "upstream_loop", message)
+    if worker.journal.is_full:
+        message = f"TokenTriage cannot record requests ({worker.journal.failure}). Free space in its data folder."
+        raise ProxyError(503, "journal_full", message, retry=True)
+    key = credentials.proxy_key(client)
+    caller = worker.config.directory.callers.get(digest(key)) or await _new_caller(worker, client, key)
     if caller.expires_at < (now := time.time()):
         raise ProxyError(401, "expired_api_key", "This proxy key has expired, or was replaced by a new secret.")
-    return RequestContext(worker, client, route, caller, new_id(dated or now), now, worker.config.prices)
+    return RequestContext(
+        worker, client, likely_route(worker, client), caller, new_id(dated or now), now, worker.config.prices
+    )
 
 
 async def parse(context: RequestContext) -> ParsedRequest:
     """Reads the headers and the body, and chooses the rule."""
-    worker, client, route, caller = context.worker, context.client, context.route, context.caller
-    controls, model, dialect = _NO_CONTROLS, "", route.dialect
+    worker, client, caller = context.worker, context.client, context.caller
+    controls, model = _NO_CONTROLS, ""
     try:
         controls = _controls(client.headers)
-        body = await client.read_body(worker.max_body_bytes, worker.body_room)
-        fields = parse_request(body) if dialect.method == "POST" else {}
-        model = dialect.model_of(route.path, fields)
+        if context.route.upstream not in worker.config.directory.targets:
+            context = await _with_new_upstream(context)
+        if (route := context.route).refusal:
+            raise ProxyError(404, "not_proxied", route.refusal)
+        body, upload, fields = await _read_body(context)
+        if route.model:
+            fields["model"] = route.model
+        model = fields.get("model") or ""
+        if (dialect := route.dialect.narrowed(fields)) is not route.dialect:
+            context = replace(context, route=replace(route, dialect=dialect))
+        parameters = dialect.parameters_of(fields)
+        if upload or isinstance(dialect, NewBatch):  # It may hold many thousands of requests.
+            cacheability = await asyncio.to_thread(_survey, context, upload, fields)
+        else:
+            cacheability = dialect.cacheability(fields)
+        if route.object_id:
+            cacheability.names_id(route.object_id)
+        providers_headers = []
+        if starts := route.host.answer_headers:
+            providers_headers = [header for header in client.headers.items() if header[0].startswith(starts)]
+            route.host.check_headers(client.headers, cacheability)
         return ParsedRequest(
             *astuple(context),
             controls=controls,
             model=model,
-            own_account=_own_account(client.headers),
+            own_account=credentials.own_account(client),
+            query=credentials.without_key(client.scope["query_string"]),
+            providers_headers=providers_headers,
             body=body,
+            upload=upload,
             fields=fields,
-            parameters=dialect.parameters_of(route.path, fields),
-            cacheability=dialect.cacheability(fields),
+            parameters=replace(parameters, stream=True) if route.streams else parameters,
+            cacheability=cacheability,
             policy=worker.config.directory.policy_for(caller.project_id, caller.key_id, model, controls.tags),
         )
     except (Exception, asyncio.CancelledError) as failure:
         return ParsedRequest(*astuple(context), controls=controls, model=model, failure=failure)
 
 
-def route_of(worker: Worker, client: Client) -> Route:
-    path, upstream = client.scope["path"], ""
-    if b"via" in client.headers and worker.via.encode() in client.headers[b"via"]:
-        message = "The upstream's address points back at this proxy. Set its base URL to the provider's address."
-        raise ProxyError(508, "upstream_loop", message)
-    if path.startswith("/u/"):
-        upstream, slash, rest = path[3:].partition("/")
-        path = slash + rest
-    dialect = _ENDPOINTS.get(path) or _matching(path)
-    if client.scope["method"] != dialect.method:
-        raise ProxyError(404, "not_proxied", f"{client.scope['method']} {path} is not proxied. Use {dialect.method}.")
-    if worker.journal.is_full:
-        message = f"TokenTriage cannot record requests ({worker.journal.failure}). Free space in its data folder."
-        raise ProxyError(503, "journal_full", message, retry=True)
-    provider = PROVIDERS[dialect.api] if dialect.api else likely_provider(client)
-    return Route(upstream or provider.api.value, path, dialect, provider)
+async def _with_new_upstream(context: RequestContext) -> RequestContext:
+    """Reloads the upstreams, so that one made a moment ago works at once."""
+    if context.route.upstream not in (await context.worker.config.reloaded_directory()).targets:
+        message = f"There is no upstream '{context.route.label}'. An administrator can add it, under Upstreams."
+        raise ProxyError(404, "unknown_upstream", message)
+    return replace(context, route=likely_route(context.worker, context.client))
 
 
-def likely_provider(client: Client) -> Provider:
-    """Whose SDK sent a request that has no route, or whose path all providers have."""
-    path = client.scope["path"]
-    for dialect in DIALECTS.values():
-        if dialect.api and path.endswith(dialect.path):
-            return PROVIDERS[dialect.api]
-    return next((one for one in PROVIDERS.values() if one.recognises(path, client.headers)), PROVIDERS[Api.OPENAI])
+async def _read_body(context: RequestContext) -> tuple[bytes, Upload | None, Json]:
+    worker, client, route = context.worker, context.client, context.route
+    if route.dialect.takes_uploads and is_upload(client):
+        upload = await Upload.read(client, worker.max_upload_bytes, worker.upload_room, settings.DATA_FOLDER.run)
+        return b"", upload, await asyncio.to_thread(upload.fields)
+    body = await client.read_body(worker.max_body_bytes, worker.body_room)
+    has_fields = route.method == "POST" and (body or route.dialect.is_billed or route.dialect.names_model)
+    return (body, None, parse_request(body)) if has_fields else (b"", None, {})
 
 
-def _matching(path: str) -> Dialect:
-    for provider in PROVIDERS.values():
-        if dialect := provider.match(path):
-            return dialect
-    message = f"{path[:200]} is not proxied, as the provider's account is shared. These are: {', '.join(DIALECTS)}."
-    if f"/v1{path}" in DIALECTS:
-        message = f"{path} is not proxied. The base URL needs /v1 at its end."
-    elif path.removeprefix("/v1") in DIALECTS:
-        message = f"{path} is not proxied. This SDK adds /v1 itself, so leave it off the base URL."
-    raise ProxyError(404, "not_proxied", message)
+def _survey(context: RequestContext, upload: Upload | None, fields: Json) -> Cacheability:
+    if upload and isinstance(context.route.dialect, NewFile) and is_batch_file(fields):
+        return survey_file(upload.lines_of("file", context.worker.max_body_bytes))
+    return context.route.dialect.cacheability(fields)
 
 
-async def _new_caller(worker: Worker, key: bytes) -> Caller:
+async def _new_caller(worker: Worker, client: Client, key: bytes) -> Caller:
     """Reloads the keys, so that one made a moment ago works at once."""
-    if not key.startswith(_KEY_PREFIX):
+    if not key.startswith(credentials.PREFIX):
+        if not upstream_named(client) and (refusal := route_of(client, None).refusal):
+            raise ProxyError(404, "not_proxied", refusal)
         message = (
-            f"Send a TokenTriage proxy key ({KEY_PREFIX}…) as 'Authorization: Bearer' or 'x-api-key'. "
+            f"Send a TokenTriage proxy key ({KEY_PREFIX}…) as 'Authorization: Bearer', or as the SDK's API key. "
             "'tokentriage keys create --project default --name NAME' makes one."
         )
         raise ProxyError(401, "invalid_api_key", message)
     if caller := (await worker.config.reloaded_directory()).callers.get(digest(key)):
         return caller
     raise ProxyError(401, "invalid_api_key", "This proxy key is unknown or has been revoked.")
-
-
-def _proxy_key(headers: dict[bytes, bytes]) -> bytes:
-    if b"x-tt-key" in headers:
-        return headers[b"x-tt-key"]
-    return bearer if (bearer := _bearer(headers)).startswith(_KEY_PREFIX) else headers.get(b"x-api-key", b"")
-
-
-def _own_account(headers: dict[bytes, bytes]) -> OwnAccount:
-    """Reads the caller's own provider key, which may be in the usual place if the proxy key is in X-TT-Key."""
-    if b"x-tt-key" not in headers:
-        return _NO_ACCOUNT
-    for key in (_bearer(headers), headers.get(b"x-api-key", b"")):
-        if key and not key.startswith(_KEY_PREFIX):
-            chosen = {name.decode(): headers[name].decode("latin-1") for name in _ACCOUNT_HEADERS if name in headers}
-            return OwnAccount(key.decode("latin-1"), chosen)
-    return _NO_ACCOUNT
-
-
-def _bearer(headers: dict[bytes, bytes]) -> bytes:
-    value = headers.get(b"authorization", b"")
-    return value[7:].lstrip() if value[:7].lower() == b"bearer " else b""
 
 
 def _controls(headers: dict[bytes, bytes]) -> Controls:

@@ -104,6 +104,9 @@ class Environment:
     )
     shutdown_seconds: float = _variable(30, "How long calls in flight get to finish when the product stops.")
     max_body_mb: float = _variable(64, "A larger request gets a 413.")
+    max_upload_mb: float = _variable(
+        512, "The same for an upload, which waits in the data folder. A worker holds up to four of the largest."
+    )
     max_in_flight_mb: float = _variable(
         512,
         "The request bodies that one worker holds at once. Those over 1 MB may fill half. "

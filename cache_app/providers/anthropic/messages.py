@@ -15,7 +15,7 @@ from pricing_app.core.usage import Tariff, Usage
 
 DEFAULT_FALLBACK = "claude-(default fallback)"
 """Stands for the model that Anthropic picks under `"fallbacks": "default"`, which can be any Claude."""
-_CLIENT_TOOLS = ("custom", "bash_", "text_editor_", "computer_", "memory_")
+_CLIENT_TOOLS = ("custom", "bash_", "text_editor_", "computer_", "memory_", "wait_", "browser_toolset_")
 _FIRST_COUNT = 8
 _WHOLE = ("end_turn", "stop_sequence", "tool_use")
 _FLAWS = {

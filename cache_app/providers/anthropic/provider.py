@@ -1,10 +1,15 @@
 """Anthropic's API."""
 
 import msgspec
+from yarl import URL
 
+from cache_app.providers.anthropic.batches import MessageBatches
 from cache_app.providers.anthropic.messages import Messages
-from cache_app.providers.dialect import Api, Dialect, Provider, Unmetered
+from cache_app.providers.dialect import Api, Dialect, Unmetered
 from cache_app.providers.errors import ProxyError
+from cache_app.providers.framing import Splitter
+from cache_app.providers.provider import Account, Provider
+from cache_app.providers.stored_objects import Download, Listing, StoredObject
 
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -17,19 +22,47 @@ _ERROR_TYPES = {
 }
 
 
-class Anthropic(Provider):
-    api = Api.ANTHROPIC
-    dialects = (Messages(), Unmetered("count_tokens", "/v1/messages/count_tokens", api, counts_for=Messages()))
-    credential_header = "x-api-key"
-    account_headers = (b"anthropic-workspace-id", b"anthropic-user-profile-id")
+MESSAGES: dict[str, Dialect] = {
+    "POST /v1/messages": Messages(),
+    "POST /v1/messages/count_tokens": Unmetered("count_tokens", "/v1/messages/count_tokens", Api.ANTHROPIC, Messages()),
+}
+_BATCH = StoredObject("batches", "/v1/messages/batches/{id}", Api.ANTHROPIC)
 
-    def recognises(self, path: str, headers: dict[bytes, bytes]) -> bool:
-        return b"anthropic-version" in headers or "/v1/messages" in path
+
+class AnthropicAccount(Account):
+    def sign(self, method: str, url: URL, headers: dict[str, str], body: bytes) -> dict[str, str]:
+        if self.credential.startswith("sk-ant-api"):  # Anthropic takes no API key as a bearer token.
+            return {"x-api-key": self.credential}
+        return super().sign(method, url, headers, body)
+
+    def _key_headers(self, url: URL) -> dict[str, str]:
+        if self.credential.startswith("sk-ant-oat") or self.provider.startswith("bedrock"):
+            return self._bearer
+        # Of the servers that imitate it, some read one header and some, such as vLLM, the other.
+        takes_no_bearer = self.provider.startswith(("anthropic", "azure"))
+        return {"x-api-key": self.credential} | ({} if takes_no_bearer else self._bearer)
+
+
+class Anthropic(Provider):
+    """It has files and a list of models too, at the same paths as OpenAI's."""
+
+    api = Api.ANTHROPIC
+    label = "Anthropic"
+    routes = MESSAGES | {
+        "POST /v1/messages/batches": MessageBatches(),
+        "GET /v1/messages/batches": Listing("batches", "/v1/messages/batches", api),
+        "(GET|DELETE) /v1/messages/batches/{id}": _BATCH,
+        "POST /v1/messages/batches/{id}/cancel": _BATCH,
+        "GET /v1/messages/batches/{id}/results": Download("batches", "/v1/messages/batches/{id}/results", api),
+    }
+    account = AnthropicAccount
+    account_headers = (b"anthropic-workspace-id", b"anthropic-user-profile-id")
+    request_id_header = b"request-id"
 
     def error_body(self, error: ProxyError, request_id: str | None = None) -> bytes:
         kind = _ERROR_TYPES.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
         fields = {"type": kind, "message": str(error)}
         return msgspec.json.encode({"type": "error", "error": fields, "request_id": request_id})
 
-    def error_event(self, error: ProxyError, dialect: Dialect) -> bytes:
-        return b"event: error\ndata: " + self.error_body(error) + b"\n\n"
+    def error_event(self, error: ProxyError, dialect: Dialect, splitter: Splitter) -> bytes | None:
+        return splitter.error_event(self.error_body(error), b"error")

@@ -37,6 +37,8 @@ class _Choice(Struct, gc=False):
     index: int | None = 0
     message: _Message | None = None
     delta: _Message | None = None
+    text: Any = None
+    """In a legacy completion."""
     finish_reason: str | None = None
     usage: Json | None = None
     error: Any = None
@@ -80,7 +82,10 @@ class ChatReader(Reader):
     @property
     def is_finishing(self) -> bool:
         answers = self._answers.values()
-        return self.ended or (len(answers) >= choices_of(self.request) and all(one.finish_reason for one in answers))
+        return self.ended or (len(answers) >= self._choices() and all(one.finish_reason for one in answers))
+
+    def _choices(self) -> int:
+        return choices_of(self.request)
 
     def _body(self, body: bytes) -> None:
         self._take(self._parse(_decode, body))
@@ -99,7 +104,7 @@ class ChatReader(Reader):
         self._tier = completion.service_tier or self._tier
         if completion.model_selection_details:
             self._is_routed = True
-        if completion.error:
+        if completion.error or (completion.x_groq and completion.x_groq.get("error")):
             self.flaw = UncacheableReason.ERROR
         usage = completion.usage or (completion.x_groq and completion.x_groq.get("usage"))
         for choice in completion.choices or ():
@@ -110,6 +115,8 @@ class ChatReader(Reader):
                 self.flaw = UncacheableReason.ERROR
             if message := choice.delta or choice.message:
                 self._extend(answer, message)
+            elif choice.text:
+                self._extend(answer, _Message(choice.text))
             usage = usage or choice.usage  # Moonshot puts it here.
         if usage:
             self._reported = running(self._reported, usage)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from cache_app.providers.cacheability import Cacheability, check_gateway_fields
 from cache_app.providers.dialect import Api, Dialect, Reader, UncacheableReason
-from cache_app.providers.estimates import embedded_tokens
+from cache_app.providers.estimates import text_tokens
 from cache_app.providers.openai.usage import read_usage
 from cache_app.providers.request_body import Json
 from cache_app.providers.usage import count
@@ -44,7 +44,7 @@ class EmbeddingsReader(Reader):
         return read_usage(usage | dict.fromkeys(_TOTALS, tokens), self.tariff, self._vectors.model, None, {})
 
     def _estimate_input(self) -> int:
-        return embedded_tokens(self.request)
+        return text_tokens(self.request.get("input"))
 
     def _judge(self) -> UncacheableReason | None:
         if self._vectors.error:
@@ -74,4 +74,4 @@ class Embeddings(Dialect):
         return cacheability
 
     def estimate_input(self, request: Json) -> int:
-        return embedded_tokens(request)
+        return text_tokens(request.get("input"))

@@ -6,10 +6,20 @@ import msgspec
 from msgspec import Struct
 
 from cache_app.providers.cacheability import Bypass, Cacheability, check_gateway_fields
-from cache_app.providers.dialect import Api, Dialect, Question, Reader, ToolTurn, UncacheableReason, asks_for_json
+from cache_app.providers.dialect import (
+    Api,
+    Dialect,
+    JobKind,
+    Question,
+    Reader,
+    ToolTurn,
+    UncacheableReason,
+    asks_for_json,
+)
 from cache_app.providers.openai.chat import check_prompt_cache_options
 from cache_app.providers.openai.usage import has_totals, read_usage
-from cache_app.providers.request_body import Json, has_short_limit, member, objects
+from cache_app.providers.request_body import Json, has_short_limit, is_true, member, objects
+from cache_app.providers.stored_objects import StoredObject
 from cache_app.providers.tool_fees import container_of, response_fees
 from cache_app.providers.usage import plugin_fees
 from pricing_app.core.usage import MODEL_ROUTER, Tariff, Usage
@@ -57,8 +67,9 @@ class ResponsesReader(Reader):
         return last.get("type") in ("message", "function_call", *_CLIENT_CALLS) and last.get("phase") != "commentary"
 
     @property
-    def is_queued(self) -> bool:
-        return bool(self.request.get("background")) and self._response.get("status") in ("queued", "in_progress")
+    def job(self) -> Any:
+        is_running = self._response.get("status") in ("queued", "in_progress")
+        return self._response.get("id") if is_running and is_true(self.request.get("background")) else None
 
     def _body(self, body: bytes) -> None:
         self._take(self._parse(_decode_response, body))
@@ -114,7 +125,7 @@ class ResponsesReader(Reader):
         return list(objects(self._response.get("output"))) or [*self._streamed_items, *objects(self._open_item)]
 
     def _has_final_usage(self) -> bool:
-        return self.ended and has_totals(self._response.get("usage"), has_output=self.has_output)
+        return self.ended and not self.job and has_totals(self._response.get("usage"), has_output=self.has_output)
 
     def _usage(self) -> Usage:
         response, request, fees = self._response, self.request, plugin_fees(self.request)
@@ -169,12 +180,13 @@ class Responses(Dialect):
     path = "/v1/responses"
     api = Api.OPENAI
     reader = ResponsesReader
+    job_kind = JobKind.RESPONSE
     turns_field = "input"
 
     def cacheability(self, request: Json) -> Cacheability:
         cacheability = Cacheability()
         cacheability.names_id(request.get("previous_response_id"))
-        cacheability.names_state("conversation", request.get("conversation"))
+        cacheability.names_id(member(request.get("conversation"), "id") or request.get("conversation"))
         cacheability.names_state("prompt", request.get("prompt"))
         cacheability.names_state("continuation_id", member(request.get("background_options"), "continuation_id"))
         cacheability.flag(Bypass.BACKGROUND, request.get("background"))
@@ -206,6 +218,30 @@ class Responses(Dialect):
             case "message" if turn.get("phase") == "commentary" or (turn.get("role") == "assistant" and "id" in turn):
                 return ToolTurn()  # What the model said on its way to a call.
         return None
+
+
+class CompactionReader(ResponsesReader):
+    def _judge(self) -> UncacheableReason | None:
+        if self._response.get("error"):
+            return UncacheableReason.ERROR
+        return None if self._output else UncacheableReason.EMPTY
+
+
+class Compaction(Responses):
+    name = "compact"
+    path = "/v1/responses/compact"
+    reader = CompactionReader
+    turns_field = ""
+
+    def question(self, request: Json) -> Question | None:
+        return None
+
+
+class ConversationItems(StoredObject):
+    """Makes a conversation, or adds to one. Its items can name files and other items, as a response's input can."""
+
+    def cacheability(self, request: Json) -> Cacheability:
+        return Responses().cacheability({"input": request.get("items")})
 
 
 def _tools_of(request: Json) -> list[Json]:

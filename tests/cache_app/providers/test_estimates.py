@@ -93,7 +93,7 @@ def test_a_background_response_is_queued_until_it_fails():
     def after(status):
         return reader(RESPONSES, replies.response(status=status, output=[], usage=None), {"background": True})
 
-    assert (after("queued").is_queued, after("failed").is_queued) == (True, False)
+    assert (after("queued").reply().job, after("failed").reply().job) == ("resp_1", "")
 
 
 def test_the_counts_that_were_reported_are_kept():

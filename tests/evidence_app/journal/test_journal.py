@@ -19,6 +19,8 @@ from cache_app.exact.writer import delete_expired
 from cache_app.models import Installation, StoredEntry
 from cache_app.providers.errors import ProxyError
 from cache_app.purge.entries import EntryFilter, purge
+from cache_app.rules.fingerprint import digest
+from cache_app.tenancy.callers import Caller
 from evidence_app.core.ids import new_id
 from evidence_app.journal import segments
 from evidence_app.journal.segments import Record, read_frames
@@ -29,7 +31,7 @@ from evidence_app.recorder import Recorder
 from tests.support.ledger import new_key, outcome
 from tests.support.people import API, api_as
 from tests.support.product import CHAT
-from tokentriage.proxy.request import route_of
+from tokentriage.proxy.request import authenticate
 
 
 def row_frame(key, **fields):
@@ -180,17 +182,22 @@ def test_records_wait_in_memory_while_the_disk_is_full(tmp_path, monkeypatch):
 
 def test_a_worker_refuses_requests_while_64_mb_of_rows_wait_for_the_disk(tmp_path, monkeypatch):
     worker = Mock(journal=Journal(tmp_path, "any"))
-    client = Mock(scope={"path": CHAT, "method": "POST"}, headers={})
+    worker.config.directory = Mock(callers={digest(b"tt_a"): Caller(1, 1, False)}, targets={})
+    scope = {"path": CHAT, "raw_path": CHAT.encode(), "method": "POST"}
+
+    def admit():
+        return asyncio.run(authenticate(worker, Mock(scope=scope, headers={b"x-tt-key": b"tt_a"})))
+
     with monkeypatch.context() as patch:
         patch.setattr(os, "write", Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
         worker.journal.append(bytes(64 * 2**20))
-        assert route_of(worker, client).upstream == "openai"
+        assert admit().route.upstream == "openai"
         worker.journal.append(b"one more")
         with pytest.raises(ProxyError, match="No space left") as refusal:
-            route_of(worker, client)
+            admit()
     assert (refusal.value.status, refusal.value.code) == (503, "journal_full")
     worker.journal.close()
-    assert route_of(worker, client).upstream == "openai"
+    assert admit().route.upstream == "openai"
 
 
 @pytest.mark.django_db

@@ -162,7 +162,7 @@ def test_bad_lines_are_named_and_the_rest_go_on(simulate, tmp_path):
         good | {"timestamp": value}
         for value in ("01/02/2027 10:00", "2027-01-02", 20270102, None, "2027-01-02 10:00 EST")
     ]
-    bad += [good | {"path": "/v1/files"}, good | {"request": [1]}, {"hello": 1}, [1]]
+    bad += [good | {"path": "/v1/videos"}, good | {"request": [1]}, {"hello": 1}, [1]]
     text = (
         "\n".join(map(json.dumps, [good, *bad])).encode()
         + b'\n{"cut\n{"key": "\xff"}\n'
@@ -214,7 +214,7 @@ def test_batch_files(simulate, tmp_path):
     alone = simulate(inputs)
     assert (alone["counts"]["would_hit"], alone["shadow_savings"]["unpriced_would_hits"]) == (3, 3)
     assert simulate(inputs, traces.write(tmp_path / "out.jsonl", outputs))["shadow_savings"]["usd"] == 3 * Decimal(
-        "0.00039"
+        "0.000195"
     )
 
 

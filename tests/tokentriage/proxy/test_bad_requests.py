@@ -1,7 +1,6 @@
 """Bad input gets a clear error in the caller's format, and never reaches the upstream."""
 
 import asyncio
-import gzip
 
 import pytest
 
@@ -21,7 +20,7 @@ BAD = {
     "nested past the parser": (b'{"a":' + b"[" * 500_000, {}, 400, "128 levels"),
     "millions of values": (b'{"a":[' + b"[]," * 3_000_000 + b"1]}", {}, 413, "JSON values"),
     "over the limit": (b" " * (64 * 2**20 + 1), {}, 413, "64 MB"),
-    "compressed": (gzip.compress(b"{}"), {"content-encoding": "gzip"}, 415, "Content-Encoding"),
+    "compressed": (b"{}", {"content-encoding": "br"}, 415, "Content-Encoding"),
     "TTL": (b"{}", {"x-tt-cache-ttl": "soon"}, 400, "X-TT-Cache-TTL"),
     "max-age": (b"{}", {"cache-control": "max-age=-1"}, 400, "max-age"),
     "tags": (b"{}", {"x-tt-tags": ",".join(map(str, range(33)))}, 400, "32 tags"),
@@ -60,10 +59,10 @@ def test_a_32_mb_request_full_of_punctuation_is_cached(tenant, provider):
 @pytest.mark.parametrize(
     ("method", "path", "hint"),
     [
-        ("GET", "/v1/files", "not proxied"),
-        ("GET", "/v1/responses/resp_1", "not proxied"),
-        ("GET", CHAT, "not proxied"),
-        ("POST", "/u/openai/v1/batches", "not proxied"),
+        ("GET", "/v1/vector_stores", "not proxied"),
+        ("GET", CHAT, "Use POST"),
+        ("POST", "/u/openai/v1/fine_tuning/jobs", "not proxied"),
+        ("POST", "/openai/deployments/d/chat/completions", "put /u/NAME before it"),
         ("POST", "/chat/completions", "needs /v1"),
         ("POST", "/v1/v1/messages", "leave it off"),
         ("POST", "/u/nobody/v1/chat/completions", "no upstream 'nobody'"),

@@ -46,7 +46,8 @@ def test_provider_headers_are_relayed_live_and_never_replayed(product, tenant, p
     assert live.items() <= dict(first.headers).items()
     assert first.headers["x-tt-provider-cached-tokens"] == "1024"
     assert not (private.keys() | {"content-encoding"}) & set(first.headers)
-    assert not (live.keys() | {"x-tt-provider-cached-tokens"}) & set(second.headers)
+    assert not {"x-ratelimit-remaining-tokens", "x-tt-provider-cached-tokens"} & set(second.headers)
+    assert second.headers["x-request-id"] == second.headers["x-tt-request-id"]
     assert product.row(first)["provider_request_id"] == "req_1"
 
 

@@ -3,12 +3,13 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, MutableMapping
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 
 from cache_app.providers.errors import ProxyError
 from cache_app.upstream.client import Headers
+from tokentriage.proxy.http.compression import DECOMPRESSORS, decompressed
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -25,6 +26,18 @@ _ROOM_WAIT_SECONDS = 10
 
 def client_left() -> ProxyError:
     return ProxyError(499, CLIENT_LEFT, "The client closed the connection.")
+
+
+def _too_large(limit: int, when: str = "") -> ProxyError:
+    return ProxyError(413, "request_too_large", f"The request body is over the limit of {limit / 2**20:g} MB{when}.")
+
+
+def _no_room() -> ProxyError:
+    message = (
+        "This worker holds as many request bodies as it may (TOKENTRIAGE_MAX_IN_FLIGHT_MB, or for uploads "
+        "TOKENTRIAGE_MAX_UPLOAD_MB). Try again."
+    )
+    return ProxyError(503, "too_much_in_flight", message, retry=True, retry_after=1)
 
 
 class BodyRoom:
@@ -61,33 +74,57 @@ class Client:
         self._is_blocked = False
         self._room: BodyRoom | None = None
         self._body_bytes = 0
+        self.spool: BinaryIO | None = None
+        """The file that holds an upload."""
 
     async def read_body(self, limit: int, room: BodyRoom) -> bytes:
-        """Reads the whole body, which keeps its place in `room` until `close`."""
-        if self.headers.get(b"content-encoding", b"identity").lower() != b"identity":
-            raise ProxyError(415, "compressed_body", "Compressed requests are not accepted. Remove Content-Encoding.")
-        size, received = int(self.headers.get(b"content-length", 0)), 0
+        """Reads the whole body, decompressed, which keeps its place in `room` until `close`."""
+        encoding = self.headers.get(b"content-encoding", b"identity").lower()
+        if encoding != b"identity" and encoding not in DECOMPRESSORS:
+            raise ProxyError(415, "compressed_body", "Content-Encoding must be gzip or zstd, or be left out.")
         chunks: list[bytes] = []
+        await self.read_into(chunks.append, limit, room)
+        body = b"".join(chunks)
+        if encoding == b"identity":
+            return body
+        chunks, size = [], 0
+        async for piece in decompressed(body, encoding):
+            if (size := size + len(piece)) > limit:
+                raise _too_large(limit, ", once it is decompressed")
+            if not await self._take_room(room, size):
+                raise _no_room()
+            chunks.append(piece)
+        return b"".join(chunks)
+
+    async def read_into(self, write: Callable[[bytes], object], limit: int, room: BodyRoom) -> None:
+        size, received = int(self.headers.get(b"content-length", 0)), 0
         has_room = has_more = True
         while (size := max(size, received)) <= limit:
-            if has_room and size > self._body_bytes and (has_room := await room.grow(self._body_bytes, size)):
-                self._room, self._body_bytes = room, size
+            if has_room and size > self._body_bytes:
+                has_room = await self._take_room(room, size)
             if not has_more:
                 break
             chunk, has_more = await self._next_chunk()
             received += len(chunk)
             if has_room:  # Without room it is still read to its end, or a client busy sending would miss the reply.
-                chunks.append(chunk)
+                write(chunk)
         if size > limit:
-            raise ProxyError(413, "request_too_large", f"The request body is over the limit of {limit / 2**20:g} MB.")
+            raise _too_large(limit)
         if not has_room:
-            message = "This worker holds as many request bodies as it may (TOKENTRIAGE_MAX_IN_FLIGHT_MB). Try again."
-            raise ProxyError(503, "too_much_in_flight", message, retry=True, retry_after=1)
-        return b"".join(chunks)
+            raise _no_room()
+
+    async def _take_room(self, room: BodyRoom, size: int) -> bool:
+        if size > self._body_bytes:
+            if not await room.grow(self._body_bytes, size):
+                return False
+            self._room, self._body_bytes = room, size
+        return True
 
     def close(self) -> None:
         if self._room:
             self._room.release(self._body_bytes)
+        if self.spool:
+            self.spool.close()
 
     async def _next_chunk(self) -> tuple[bytes, bool]:
         if BODY_HAS_ARRIVED in self.scope:

@@ -1,6 +1,7 @@
 """The exact tier's step, and the query that every tier looks up."""
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -9,7 +10,7 @@ from cache_app.core.entry import Entry
 from cache_app.exact.tier import Lease, Lookup, NullWaiter
 from cache_app.rules.fingerprint import SAMPLED, Sharing, context_of, exact_key, sharing_of
 from cache_app.rules.policy import ExactMode, SampledMode
-from cache_app.upstream.client import Target
+from cache_app.upstream.target import Target
 from evidence_app.core.outcome import Kind
 from pricing_app.core.usage import Usage
 from tokentriage.proxy.http.exchange import client_left
@@ -30,10 +31,15 @@ class CacheQuery(Struct, frozen=True):
     lease: Lease
 
     def entry(
-        self, usage: Usage | None = None, duration_ms: int = 0, content_type: bytes = b"", body: bytes = b""
+        self,
+        usage: Usage | None = None,
+        duration_ms: int = 0,
+        content_type: bytes = b"",
+        body: bytes = b"",
+        headers: Sequence[tuple[bytes, bytes]] = (),
     ) -> Entry:
         """This request's reply as an entry. With no body, it says whose the request is."""
-        request, now = self.request, time.time()
+        request, now, replayed = self.request, time.time(), self.request.route.host.replayed_headers
         asked, ttl_seconds = request.controls.ttl_seconds, request.policy.ttl_seconds
         return Entry(
             id=request.id,
@@ -52,6 +58,7 @@ class CacheQuery(Struct, frozen=True):
             usage=usage,
             content_type=content_type,
             body=body,
+            headers=tuple([header for header in headers if header[0] in replayed]) if replayed else (),
         )
 
 
@@ -64,8 +71,9 @@ def query_for(request: ParsedRequest, target: Target) -> CacheQuery:
         namespace=request.controls.namespace,
         upstream=target.identity + request.own_account.identity,
         path=request.route.path,
-        query=client.scope["query_string"],
+        query=request.query,
         headers=client.headers,
+        providers_headers=request.providers_headers,
     )
     sharing = sharing_of(dialect, request.fields, request.parameters)
     wants_fresh_draw = sharing.is_sampled and policy.sampled is SampledMode.SHADOW and not request.serves_similar()

@@ -18,6 +18,7 @@ from cache_app.storage.pipelined import PipelinedRedis
 from cache_app.storage.postgres import PipelinedPostgres
 from cache_app.tenancy.provider_ids import ProviderIds
 from cache_app.upstream.client import UpstreamClient
+from cache_app.upstream.resting import Rests
 from evidence_app.journal.writer import InFlight, Journal
 from evidence_app.ledger.tally_store import TallyStore
 from evidence_app.opportunities.sampler import Sampler
@@ -35,6 +36,7 @@ class Worker:
     journal: Journal
     in_flight: InFlight
     upstreams: UpstreamClient
+    rests: Rests
     exact: ExactTier
     provider_ids: ProviderIds
     matcher: MatcherClient
@@ -47,6 +49,8 @@ class Worker:
     logs_every_request: bool
     body_room: BodyRoom
     max_body_bytes: int
+    upload_room: BodyRoom
+    max_upload_bytes: int
     max_entry_bytes: int
 
 
@@ -101,6 +105,7 @@ async def running_worker(
             journal=journal,
             in_flight=in_flight,
             upstreams=upstreams,
+            rests=Rests(redis, config.keys),
             exact=exact,
             provider_ids=ProviderIds(redis, postgres, config.keys),
             matcher=matcher,
@@ -112,5 +117,7 @@ async def running_worker(
             via=f"1.1 tokentriage-{config.keys.installation}",
             body_room=BodyRoom(int(environment.max_in_flight_mb * 2**20)),
             max_body_bytes=int(environment.max_body_mb * 2**20),
+            upload_room=BodyRoom(int(8 * environment.max_upload_mb * 2**20)),  # Large bodies may fill half.
+            max_upload_bytes=int(environment.max_upload_mb * 2**20),
             max_entry_bytes=int(environment.max_entry_mb * 2**20),
         )

@@ -1,0 +1,1 @@
+"""Gemini's wire format, which Vertex shares."""

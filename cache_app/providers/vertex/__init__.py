@@ -1,0 +1,1 @@
+"""Google Cloud's Vertex AI, which serves Gemini's format and Anthropic's."""
