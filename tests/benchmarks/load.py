@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import httptools
 import uvloop
 
-from tests.support import replies
+from tests.support import clouds, replies
 
 _VOCABULARY = """account balance card charge delivery invoice refund order plan renewal address transfer limit statement
 password device export report schedule discount warranty parcel upgrade receipt currency branch"""
@@ -109,22 +109,39 @@ def run_load(port, requests, connections=32, seconds=600):
     return result
 
 
-def plain_reply(content):
-    body = replies.dumps(content)
-    return [b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body)]
+def plain_reply(content, headers=None):
+    body, fields = replies.dumps(content), {"content-type": "application/json"} | (headers or {})
+    head = "".join(f"{name}: {value}\r\n" for name, value in (fields | {"content-length": len(body)}).items())
+    return [f"HTTP/1.1 200 OK\r\n{head}\r\n".encode() + body]
 
 
-def streamed_reply(events):
-    head = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+def streamed_reply(events, content_type=b"text/event-stream"):
+    head = b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\ntransfer-encoding: chunked\r\n\r\n" % content_type
     return [head, *(b"%x\r\n%b\r\n" % (len(event), event) for event in [*events, b""])]
 
 
-class _Upstream(asyncio.Protocol):
-    """Answers at once. GET tells how many calls it has had."""
+_ANSWER, _STREAMED, _FRAMES = prose(1, 900), " ".join(_WORDS[:21]), clouds.EVENT_STREAM["content-type"].encode()
+# By the end of their path. The streams have the words of chat's.
+_CLOUDS = {
+    b"generateContent": plain_reply(clouds.generated(_ANSWER)),
+    b"streamGenerateContent": streamed_reply(clouds.generated_stream(_STREAMED)),
+    b"rawPredict": plain_reply(replies.message(_ANSWER, "claude-sonnet-4-6")),
+    b"streamRawPredict": streamed_reply(replies.message_stream(_STREAMED, "claude-sonnet-4-6")),
+    b"converse": plain_reply(clouds.conversed(_ANSWER)),
+    b"converse-stream": streamed_reply(clouds.converse_stream(_STREAMED), _FRAMES),
+    b"invoke": plain_reply(replies.message(_ANSWER, "claude-sonnet-4-6"), clouds.COUNTS),
+    b"invoke-with-response-stream": streamed_reply(clouds.invoked_stream(_STREAMED), _FRAMES),
+}
+_DOWN = [b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\ncontent-length: 2\r\n\r\n{}"]
 
+
+class _Upstream(asyncio.Protocol):
+    """Answers at once. GET tells how many calls it has had, and GET /down or /up says whether it fails them."""
+
+    is_down = False
     calls = 0
-    plain = plain_reply(replies.chat(prose(1, 900)))
-    stream = streamed_reply(replies.chat_stream(" ".join(_WORDS[:21])))  # 24 chunks, then [DONE].
+    plain = plain_reply(replies.chat(_ANSWER))
+    stream = streamed_reply(replies.chat_stream(_STREAMED))  # 24 chunks, then [DONE].
 
     def connection_made(self, transport):
         self.transport, self.parser, self.ending = transport, httptools.HttpRequestParser(self), b""
@@ -132,15 +149,22 @@ class _Upstream(asyncio.Protocol):
     def data_received(self, data):
         self.parser.feed_data(data)
 
+    def on_url(self, url):
+        self.verb = url.partition(b"?")[0].replace(b":", b"/").rpartition(b"/")[2]
+
     def on_body(self, body):
         self.ending = self.ending[-200:] + body
 
     def on_message_complete(self):
         if self.parser.get_method() == b"GET":
+            _Upstream.is_down = {b"down": True, b"up": False}.get(self.verb, _Upstream.is_down)
             pieces = plain_reply({"calls": _Upstream.calls})
+        elif _Upstream.is_down:
+            pieces = _DOWN
         else:
             _Upstream.calls += 1
-            pieces = self.stream if b'"stream":true' in self.ending.replace(b": ", b":") else self.plain
+            chat = self.stream if b'"stream":true' in self.ending.replace(b": ", b":") else self.plain
+            pieces = _CLOUDS.get(self.verb, chat)
         self.ending = b""
         for piece in pieces:
             self.transport.write(piece)

@@ -161,10 +161,16 @@ def test_every_recording_is_relayed_replayed_and_metered(product, provider):
         if one[1] != (one[2]["source"] if one[2]["source"] in ("estimated", "missing") else one[2]["total_tokens"])
     ] == []
 
+    entries = json.loads(public_data("litellm-1.115.1-model_prices.json").read_bytes())
     listed = {
-        name.rpartition("/")[2] for name in json.loads(public_data("litellm-1.115.1-model_prices.json").read_bytes())
+        (re.match("[a-z]*", entry.get("litellm_provider", ""))[0], name.rpartition("/")[2])
+        for name, entry in entries.items()
     }
-    billed = [row for line, row, _ in played if not is_free(line) and row["served_model"].rpartition("/")[2] in listed]
+    billed = [
+        row
+        for line, row, _ in played
+        if not is_free(line) and (line["provider"], row["served_model"].rpartition("/")[2]) in listed
+    ]
     priced = sum(row["cost"]["usd"] is not None for row in billed)
     print(
         f"{len(played)} recordings, second time: {dict(Counter(again for *_, again in played))}. {priced} of {len(billed)} with a listed model are priced."
