@@ -69,10 +69,8 @@ def run(product, running, second, outage, seconds):
         ).fetchall()
     print(f"The first {outage} for {seconds} s: {result.count:,} requests, p99 {result.milliseconds(99):.0f} ms.")
     for name, error, source, usd, rows, moved_on in groups:
-        is_right = not error and usd == USD_A_CALL["azure" if name == spare else "openai"]
-        print(
-            f"  {name}: {rows:,} rows at ${usd}, {moved_on} after a failed attempt{'' if is_right else f'; {error}, {source}'}"
-        )
+        print(f"  {name}: {rows:,} rows at ${usd.normalize()}, {moved_on} after a failed attempt")
+        assert (error, source, usd) == ("", "provider", USD_A_CALL["azure" if name == spare else "openai"])
     assert sum(rows for name, *_, rows, _ in groups if name == spare) == second.calls() - before
 
 
