@@ -1,6 +1,6 @@
 """Each upstream's errors and latency, and the paths that callers asked for in vain, from the latest rows."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -43,7 +43,7 @@ class UpstreamHealth:
     calls: int = 0
     errors: int = 0
     """Calls that it failed: with no reply, a 429, a 5xx or a broken reply."""
-    causes: Counter[str] = field(default_factory=Counter)
+    causes: dict[str, int] = field(default_factory=dict)
     refused: int = 0
     """Calls that it answered with another 4xx."""
     failed_over: int = 0
@@ -79,7 +79,8 @@ def health_of(selection: Selection) -> Health:
         own.took_over += calls * took_over
         if is_upstreams_fault(status, error):
             own.errors += calls
-            own.causes[str(status) if error == "upstream_error" and status >= 400 else error] += calls
+            cause = str(status) if error == "upstream_error" and status >= 400 else error
+            own.causes[cause] = own.causes.get(cause, 0) + calls
         elif error == "upstream_error":
             own.refused += calls
     for name, (median, slowest) in (latencies or {}).items():

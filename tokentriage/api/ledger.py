@@ -122,7 +122,7 @@ class UpstreamsHealth(APIView):
     def get(self, request: Request) -> Response:
         selection = Filters.read(request.query_params, granted(request)).selection
         health = health_of(selection)
-        results = [vars(one) | {"causes": dict(one.causes)} for one in health.upstreams]
+        results = list(map(vars, health.upstreams))
         return Response(
             {"results": results, "next": None, "since": health.since, "not_proxied": not_proxied(selection)}
         )

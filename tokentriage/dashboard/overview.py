@@ -57,11 +57,6 @@ def overview(request: HttpRequest, access: Access) -> HttpResponse:
     return render(request, "dashboard/overview.html", context)
 
 
-@page(SEE_DOLLARS)
-def first_steps(request: HttpRequest, access: Access) -> HttpResponse:
-    return _first_steps(request, access)
-
-
 def _first_steps(request: HttpRequest, access: Access) -> HttpResponse:
     upstreams = Upstream.objects.all() if access.allows(ADMINS, unlimited=True) else ()
     context = {

@@ -22,7 +22,6 @@ _login = LoginView.as_view(template_name="dashboard/login.html", form_class=Thro
 
 urlpatterns = [
     path("", overview.home, name="overview"),
-    path("first-steps", overview.first_steps, name="first_steps"),
     path("series", overview.series, name="series"),
     path("ranking/<slug:by>", overview.ranking, name="ranking"),
     path("requests", requests.log, name="requests"),

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import replies
+from tests.support.clouds import conversation
 from tests.support.environment import eventually
 from tests.support.product import question, status
 
@@ -61,7 +62,7 @@ def test_logging_in_leads_to_the_page_asked_for_and_logging_out_ends_it(visitor,
 def test_empty_pages_say_what_comes_next(owner, installation):
     expect(owner.page.locator("pre")).to_contain_text([f"{installation.url}/v1", installation.url, "curl"])
     assert owner.flaws() == []
-    for path in ("requests", "opportunities", "evidence", "review", "statements", "entries"):
+    for path in ("requests", "upstreams", "opportunities", "evidence", "review", "statements", "entries"):
         expect(owner.open(path).locator(".empty")).to_be_visible()
 
 
@@ -134,3 +135,31 @@ def test_a_reviewer_is_limited_to_a_project_and_an_operator_makes_them_an_admini
     rita.open()
     log_in(rita, "another long phrase", "rita")
     assert rita.status_of("admin/auth/user/") == 200
+
+
+def test_an_upstream_added_with_a_fallback_shows_its_failures(owner, installation, provider):
+    def add(name, **fields):
+        page = owner.open("admin/cache_app/upstream/add/")
+        page.get_by_label("Format").select_option(label="Amazon Bedrock")
+        for label, value in ({"Name:": name, "Base URL": provider.url, "API key:": "AKID:secret"} | fields).items():
+            page.get_by_label(label, exact=label.endswith(":")).fill(value)
+        owner.press("Save")
+        return page
+
+    expect(add("west").get_by_text("A signature needs the region")).to_be_visible()
+    add("west", Region="us-west-2")
+    add("east", Region="us-east-1", Fallbacks="west", Models='{"support": "us.amazon.nova-pro-v1:0"}')
+    tenant = installation.tenant()
+    tenant.send(conversation("One"), "/u/east/model/support/converse")
+    provider.will({"message": "Slow down."}, status=429)
+    moved = tenant.send(conversation("Two"), "/u/east/model/support/converse")
+    installation.row(tenant.send(path="/v1/vector_stores"))
+
+    page = owner.open(f"upstreams?project={tenant.project}")
+    expect(page.get_by_role("row", name=re.compile("^east"))).to_contain_text("50.0%")
+    expect(page.get_by_role("row", name="vector_stores")).to_contain_text(tenant.project)
+    assert owner.flaws() == []
+    page = owner.open(f"requests/{moved.headers['x-tt-request-id']}")
+    expect(page.get_by_text("It went to west after east failed.")).to_be_visible()
+    expect(page.get_by_text("east: status 429")).to_be_visible()
+    expect(owner.open("./?connect").get_by_text("/u/west").first).to_be_visible()
