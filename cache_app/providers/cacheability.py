@@ -20,6 +20,8 @@ class Bypass(StrEnum):
 
 _STATE_IDS = ("vector_store_ids", "video_id", "skill_id", "memory_store_id", "tunnel_id")
 _URLS = ("url", "image_url", "file_url", "video_url", "audio_url", "document_url", "file_data")
+_ADDRESS = re.compile(r"(gs|s3|https?)://\S+", re.IGNORECASE)
+_IN_THE_ACCOUNT = re.compile(r"https?://([^/]*@)?generativelanguage\.googleapis\.com", re.IGNORECASE)
 # The caller's own JSON, where a key named `file_id` or `url` means nothing to the provider.
 _FREE_FORM = frozenset(
     ("input", "arguments", "parameters", "input_schema", "output_schema", "input_examples", "function", "headers")
@@ -79,6 +81,12 @@ class Cacheability(Struct):
             self.state = field
             self.flag(Bypass.SERVER_STATE)
 
+    def names_address(self, field: str, address: str) -> None:
+        """Notes content that the provider fetches. It reads a bucket or an upload with the account's own rights."""
+        is_public = address[:8].lower().startswith(("http://", "https://")) and not _IN_THE_ACCOUNT.match(address)
+        self.flag(Bypass.REMOTE_CONTENT, is_public)
+        self.names_state(field, not is_public)
+
     def tools(self, tools: Any, runs_on_client: Callable[[dict[str, Any]], bool]) -> None:
         for tool in objects(tools):
             if not runs_on_client(tool):
@@ -117,8 +125,8 @@ class Cacheability(Struct):
                     for name in inner if isinstance(inner, list) else [inner]:
                         self.names_id(name)
                 elif isinstance(inner, str):
-                    if field in _URLS and "://" in inner[:16]:
-                        self.flag(Bypass.REMOTE_CONTENT)
+                    if (field in _URLS and "://" in inner[:16]) or (field == "data" and _ADDRESS.fullmatch(inner)):
+                        self.names_address(field, inner)
                 elif field not in _FREE_FORM:
                     self.content(inner)
 

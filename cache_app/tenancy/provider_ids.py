@@ -105,14 +105,10 @@ class ProviderIds:
 
 def save_issued(batch: Sequence[Issued]) -> None:
     rows = [
-        (
-            name,
-            ids.project_id,
-            datetime.fromtimestamp(ids.at, UTC),
-            ids.holding and _encode(ids.holding),
-            ids.is_lasting,
-        )
+        # Code that a provider runs can make a file too.
+        (name, ids.project_id, at, holding, ids.is_lasting or name.startswith("file"))
         for ids in batch
+        for at, holding in [(datetime.fromtimestamp(ids.at, UTC), ids.holding and _encode(ids.holding))]
         for name in ids.names
     ]
     insert(IssuedId._meta.db_table, ("name", "project_id", "issued_at", "holding", "is_lasting"), rows)

@@ -26,6 +26,8 @@ class PendingJob(Struct, frozen=True, array_like=True):
     """That request's row, whose usage is missing until the job is metered."""
     input_tokens: int = 0
     """An estimate, for a response that is cancelled and reports nothing."""
+    model: str = ""
+    """The model or deployment that all of a batch's requests ask for, if there is just one."""
     holds: tuple[tuple[bytes, bytes], ...] = ()
     """What it holds of budgets, as the key and the member of a sorted set in Redis."""
 

@@ -109,7 +109,7 @@ def _reader_of(job: PendingJob, target: Target, dialect: Dialect, body: bytes) -
     with suppress(ValueError):
         model = _decode_name(body).model
     assert dialect.reader
-    reader = dialect.reader({}, target.tariff(model if is_name(model) else job.row.model, job.path))
+    reader = dialect.reader({}, target.tariff(job.model or (model if is_name(model) else ""), job.path))
     reader.read_body(body)
     return reader
 

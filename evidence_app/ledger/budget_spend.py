@@ -14,16 +14,21 @@ from evidence_app.ledger.rollups import ROLLUPS
 from evidence_app.models import CostState, PublishedTally, RecordedTally
 from pricing_app.core.cards import Band, Card, PriceList, write_cards
 from pricing_app.core.cost import Priced, price
-from pricing_app.core.usage import STANDARD, Tariff, Tokens, Usage
+from pricing_app.core.usage import NO_TOKENS, STANDARD, Tariff, Tokens, Usage
 
 ASSUMED_USD_PER_MTOK = {"input": Decimal(5), "output": Decimal(25)}
 """What a budget, and nothing else, charges for a call that has no price."""
+ASSUMED_OUTPUT_TOKENS = 2000
+"""What it takes such a call to have written if it has no tokens at all, as an image or a transcript may not."""
 _ASSUMED_TARIFF = Tariff("", "budget", "unpriced", "unpriced")
 _ASSUMED_PRICES = PriceList("", write_cards([Card("budget", "unpriced", {STANDARD: (Band(ASSUMED_USD_PER_MTOK),)})]))
 
 _PROMPT = "input_tokens + cache_read_tokens + cache_write_tokens + cache_write_long_tokens + audio_input_tokens"
 _COMPLETION = "output_tokens + reasoning_tokens + audio_output_tokens"
 _IS_UNPRICED = f"cost_state = '{CostState.UNPRICED}'"
+_ASSUMED_COMPLETION = (
+    f"CASE WHEN {_PROMPT} + {_COMPLETION} = 0 THEN requests * {ASSUMED_OUTPUT_TOKENS} ELSE {_COMPLETION} END"
+)
 _OF_OWNERS = " UNION ALL ".join(
     f"SELECT * FROM {ROLLUPS} WHERE wanted.owner = '{owner}' AND {owner}_id = wanted.owner_id AND level = '{owner}' "
     "AND grain = wanted.span AND start = date_trunc(wanted.span, wanted.moment, 'UTC')"
@@ -35,7 +40,7 @@ USE_OF_BUDGETS = f"""
     LATERAL (
         SELECT coalesce(sum(cost_usd), 0) AS usd,
             coalesce(sum({_PROMPT}) FILTER (WHERE {_IS_UNPRICED}), 0)::bigint AS unpriced_input,
-            coalesce(sum({_COMPLETION}) FILTER (WHERE {_IS_UNPRICED}), 0)::bigint AS unpriced_output
+            coalesce(sum({_ASSUMED_COMPLETION}) FILTER (WHERE {_IS_UNPRICED}), 0)::bigint AS unpriced_output
         FROM ({_OF_OWNERS}) rollups WHERE status <> '{Status.JUDGING}'
     ) sums
 """
@@ -58,7 +63,9 @@ class BudgetUse(NamedTuple):
 
 def budget_charge(usage: Usage, prices: PriceList) -> Decimal:
     cost = price(usage, prices)
-    return cost.usd if isinstance(cost, Priced) else _assumed_usd(usage.tokens)
+    if isinstance(cost, Priced):
+        return cost.usd
+    return _assumed_usd(Tokens(output=ASSUMED_OUTPUT_TOKENS) if usage.tokens == NO_TOKENS else usage.tokens)
 
 
 def _assumed_usd(tokens: Tokens) -> Decimal:

@@ -72,7 +72,7 @@ class Account:
         ends = {"first_id": page and page[0]["id"], "last_id": page and page[-1]["id"]}
         return Script({"object": "list", "data": page, "has_more": len(page) < len(rest), **ends})
 
-    def finish(self, name, usages=None):
+    def finish(self, name, usages=None, served_as=None):
         """`usages` has one for each of a batch's requests, and None for one that failed."""
         job = self.objects[name]
         if job["object"] == "responses":
@@ -84,7 +84,7 @@ class Account:
                     "custom_id": one["custom_id"],
                     "response": {
                         "status_code": 200 if usage else 400,
-                        "body": replies.chat("Done.", one["body"]["model"], usage),
+                        "body": replies.chat("Done.", served_as or one["body"]["model"], usage),
                     },
                 }
                 for one, usage in zip(asked, usages or [replies.USAGE] * len(asked), strict=True)

@@ -77,7 +77,7 @@ async def reserve_call(request: ParsedRequest, target: Target) -> Reservation:
 
 async def hold_for_job(request: ParsedRequest, target: Target) -> tuple[tuple[bytes, bytes], ...]:
     """Holds a job's ample cost until it is metered. Only other jobs are refused for it, since that may take a day."""
-    if not (budgets := _budgets(request)):
+    if not (budgets := budgets_of(request)):
         return ()
     cost = _ample_cost(request, target, request.route.dialect.estimate_input(request.fields))
     holds = tuple((_holds_key(request, budget), b"%d:%b" % (cost, request.id)) for budget in budgets)
@@ -89,7 +89,7 @@ async def hold_for_job(request: ParsedRequest, target: Target) -> tuple[tuple[by
 
 async def _check_beside_jobs(request: ParsedRequest) -> None:
     worker = request.worker
-    for budget in _budgets(request):
+    for budget in budgets_of(request):
         holds = None
         with suppress(UnavailableError):
             holds = await worker.redis.execute(
@@ -100,7 +100,7 @@ async def _check_beside_jobs(request: ParsedRequest) -> None:
             raise _reserved(budget, left, "batches and background responses that have yet to end", retry_after=60)
 
 
-def _budgets(request: ParsedRequest) -> list[Limit]:
+def budgets_of(request: ParsedRequest) -> list[Limit]:
     return [limit for limit in request.caller.limits if limit.enforce and limit.measure is Measure.NANODOLLARS]
 
 

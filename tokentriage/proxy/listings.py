@@ -32,12 +32,13 @@ async def own_page(request: ParsedRequest, dialect: Listing, first: CallResult) 
     for number in range(MAX_PAGES):
         items = list(objects(page.get(dialect.items_field)))
         own = await _visible(request, dialect, items)
-        if number == 0 and len(own) == len(items):
+        if number == 0 and len(own) == len(items) and "nextPageToken" not in page:
             return first
         kept = own + kept if is_backwards else kept + own
         cursor = _next_cursor(request, page, items, is_backwards)
-        # A token cannot point into the middle of a page, so such a page is given whole.
-        if not cursor or len(kept) >= (1 if "page" in cursor else wanted):
+        # A token cannot point into the middle of a page, so such a page is given whole. Gemini's list is given whole,
+        # since its SDK fails on a last page that is empty.
+        if not cursor or ("pageToken" not in cursor and len(kept) >= (1 if "page" in cursor else wanted)):
             break
         assert first.target
         following = [(name, value) for name, value in query if name not in cursor] + list(cursor.items())
@@ -50,7 +51,7 @@ async def own_page(request: ParsedRequest, dialect: Listing, first: CallResult) 
     if not kept and cursor:
         message = f"None of the next {MAX_PAGES} pages of the account's list is this project's. Ask for each by its id."
         raise ProxyError(400, "list_too_long", message)
-    shown = kept if "next_page" in page or len(kept) <= wanted else kept[-wanted:] if is_backwards else kept[:wanted]
+    shown = kept if "has_more" not in page or "next_page" in page else kept[-wanted:] if is_backwards else kept[:wanted]
     ends = {"first_id": shown[0].get("id") if shown else None, "last_id": shown[-1].get("id") if shown else None}
     changed = ends | {"has_more": bool(cursor) or len(shown) < len(kept)}
     page |= {field: value for field, value in changed.items() if field in page} | {dialect.items_field: shown}
@@ -66,6 +67,8 @@ def _page_of(call: CallResult) -> Json:
 
 def _next_cursor(request: ParsedRequest, page: Json, items: list[Json], is_backwards: bool) -> dict[str, Any]:
     """The parameters that ask for the next page. Empty if there is none."""
+    if page.get("nextPageToken"):
+        return {"pageToken": page["nextPageToken"]}
     if "next_page" in page:
         return {"page": page["next_page"]} if page["next_page"] else {}
     if not (page.get("has_more") and items):

@@ -57,7 +57,7 @@ def _take_workloads(request: ParsedRequest, file: Holding | None) -> None:
     if file and file.workloads is not None:
         request.cacheability.workloads = file.workloads
         limits.check_models(request, [workload.model for workload in file.workloads])
-    elif file or request.caller.allowed_models:
+    elif file or request.caller.allowed_models or limits.budgets_of(request):
         message = (
             "The requests in this file have not been checked. Upload it through TokenTriage, with the purpose 'batch'."
         )
@@ -100,11 +100,13 @@ async def note_reply(request: ParsedRequest, held: dict[str, Holding], result: T
             headers={name.decode(): headers[name].decode("latin-1") for name in _JOB_HEADERS if name in headers},
             row=build_row(request, result, call),
             input_tokens=route.dialect.estimate_input(request.fields),
+            model=workloads[0].model if len(workloads := request.cacheability.workloads or []) == 1 else "",
             holds=await limits.hold_for_job(request, target),
         )
         request.worker.journal.append(frame(Record.JOB, _encode(job)))
-    workloads = request.cacheability.workloads if isinstance(route.dialect, NewFile) else None
-    await note_ids(request, reply.issued, Holding(request.caller.project_id, target.id, job_id, workloads))
+    asked = request.cacheability.workloads if isinstance(route.dialect, NewFile) else None
+    if names := tuple(name for name in reply.issued if name not in held):
+        await note_ids(request, names, Holding(request.caller.project_id, target.id, job_id, asked))
 
 
 async def note_ids(request: ParsedRequest, names: tuple[str, ...], holding: Holding) -> None:

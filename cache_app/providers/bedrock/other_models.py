@@ -11,7 +11,7 @@ from cache_app.providers.estimates import text_tokens
 from cache_app.providers.openai.scoring import search_units
 from cache_app.providers.request_body import Json, has_short_limit, holds, objects
 from cache_app.providers.usage import count, served
-from pricing_app.core.usage import SEARCH_UNIT, Tariff, Tokens, Usage
+from pricing_app.core.usage import IMAGE, SEARCH_UNIT, Tariff, Tokens, Usage
 
 _LIMITS = ("max_tokens", "max_tokens_to_sample", "max_gen_len", "maxTokenCount")
 _WHOLE = ("stop", "stop_sequence", "end_turn", "complete", "finish", "finished", "stop_criteria_met")
@@ -36,6 +36,8 @@ class _Output(Struct, rename={"output_text": "outputText", "completion_reason": 
     embedding: Raw = Raw()
     embeddings: Raw = Raw()
     relevance_score: Any = None
+    images: list[Raw] | None = None
+    artifacts: list[Raw] | None = None
     error: Any = None
     # Bedrock's counts are used in place of these, but a log seldom has its headers.
     inputTextTokenCount: Any = None
@@ -67,7 +69,7 @@ class OtherModelReader(Reader):
         super().__init__(request, tariff)
         self._stop_reasons: set[str] = set()
         self._has_vectors = self._has_ranks = False
-        self._read = self._written = 0
+        self._read = self._written = self._images = 0
 
     @property
     def is_finishing(self) -> bool:
@@ -82,13 +84,14 @@ class OtherModelReader(Reader):
             if reason := part.stop_reason or part.finish_reason or part.completion_reason:
                 self._stop_reasons.add(reason.lower())
             self._has_vectors |= len(part.embedding) + len(part.embeddings) > len("null")
+            self._images += len(part.images or part.artifacts or ())
             self._has_ranks |= part.relevance_score is not None
             read = count({"n": part.inputTextTokenCount or part.prompt_token_count}, "n")
             self._read = max(self._read, read)
             self._written = max(self._written, count({"n": part.tokenCount or part.generation_token_count}, "n"))
             if part.error:
                 self.flaw = UncacheableReason.ERROR
-        self.has_output |= self._has_vectors or self._has_ranks
+        self.has_output |= self._has_vectors or self._has_ranks or bool(self._images)
         return True
 
     def _has_final_usage(self) -> bool:
@@ -98,12 +101,14 @@ class OtherModelReader(Reader):
         fees = {}
         if self._has_ranks:
             fees[SEARCH_UNIT] = search_units(self.request)
+        elif self._images:
+            fees[IMAGE] = self._images
         elif holds(self.request, _MEDIA) or not (self.has_output or self._stop_reasons):
             fees["media"] = 1  # Images, audio and video are billed by the piece or by the second.
         return Usage(served(self.tariff, None, None, fees=fees), Tokens(self._read, output=self._written))
 
     def _estimate_input(self) -> int:
-        return 0 if self._has_ranks else text_tokens(self.request)
+        return 0 if self._has_ranks or self._images else text_tokens(self.request)
 
     def _judge(self) -> UncacheableReason | None:
         if self._has_vectors or self._has_ranks:

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from cache_app.providers.cacheability import Cacheability
 from cache_app.providers.dialect import Api, Dialect, Reader, UncacheableReason
@@ -36,7 +37,10 @@ _decode = msgspec.json.Decoder(_Vectors).decode
 
 
 def _inputs(request: Json) -> list[Any]:
-    return [one.get("content") for one in objects(request.get("requests") or request.get("instances") or request)]
+    return [
+        one.get("content") or one.get("text")
+        for one in objects(request.get("requests") or request.get("instances") or request)
+    ]
 
 
 class EmbedReader(Reader):
@@ -46,8 +50,8 @@ class EmbedReader(Reader):
     def _body(self, body: bytes) -> None:
         self.has_output = b'"values"' in body
         self._vectors = vectors = self._parse(_decode, body)
-        predicted = sum(one.embeddings is not None for one in vectors.predictions)
-        self._count = len(vectors.embeddings) + bool(vectors.embedding) + predicted
+        self._count = len(vectors.embeddings) + bool(vectors.embedding) + len(vectors.predictions)
+        self.has_output |= bool(self._count)
 
     def _reported(self) -> Json:
         counts = [
@@ -59,7 +63,9 @@ class EmbedReader(Reader):
         return bool(count(self._reported(), "promptTokenCount", "totalTokenCount"))
 
     def _usage(self) -> Usage:
-        return read_embedding_usage(self._reported(), self.tariff)
+        usage = read_embedding_usage(self._reported(), self.tariff)
+        has_media = holds(self.request.get("instances"), ("image", "video"))  # These are billed by the piece.
+        return replace(usage, tariff=replace(usage.tariff, fees=(("media", 1),))) if has_media else usage
 
     def _estimate_input(self) -> int:
         return text_tokens(_inputs(self.request))
@@ -67,8 +73,8 @@ class EmbedReader(Reader):
     def _judge(self) -> UncacheableReason | None:
         if self._vectors.error:
             return UncacheableReason.ERROR
-        if not self._count:  # `predict` also serves models that make other things, such as images.
-            return UncacheableReason.UNREADABLE if self._vectors.predictions else UncacheableReason.EMPTY
+        if not self._count:
+            return UncacheableReason.EMPTY
         return UncacheableReason.CUT_SHORT if self._count < len(_inputs(self.request)) else None
 
 

@@ -245,15 +245,13 @@ def _as_text(response: Any) -> str:
 
 
 def check_files(contents: Any, cacheability: Cacheability) -> None:
-    """Notes files that parts name by address. An upload or a bucket is read with the account's own rights."""
+    """Notes files that parts name by address."""
     for content in objects(contents):
         for part in objects(content.get("parts")):
             for field in part.keys() & _FILES:
                 for address in (
                     str(one.get(name)) for one in objects(part[field]) for name in one if snake_case(name) == "file_uri"
                 ):
-                    is_public = address.startswith(("http://", "https://")) and "googleapis.com" not in address.lower()
-                    cacheability.flag(Bypass.REMOTE_CONTENT, is_public)
-                    cacheability.names_state("fileData.fileUri", not is_public)
+                    cacheability.names_address("fileData.fileUri", address)
             for field in part.keys() & _RESULTS:
                 check_files(part[field], cacheability)

@@ -28,7 +28,8 @@ def model_routes(models: str) -> dict[str, Dialect]:
     """What can be asked of each model under this path."""
     return {
         f"POST {models}/{{model}}:(generateContent|streamGenerateContent)": Generate(),
-        f"POST {models}/{{model}}:(embedContent|batchEmbedContents|predict)": Embed(),
+        f"POST {models}/{{model}}:(embedContent|batchEmbedContents)": Embed(),
+        f"POST {models}/(?=[^:]*embed){{model}}:predict": Embed(),  # It also serves models that we cannot meter.
         f"POST {models}/{{model}}:countTokens": CountTokens(),
         f"GET {models}/{{model}}": Unmetered("models", "/models/{model}", Api.GEMINI),
     }

@@ -89,6 +89,7 @@ class SpeechReader(_AudioReader):
         return Speech().ample_usage(self.request, self.tariff)
 
     def _judge(self) -> UncacheableReason | None:
+        self.output_text.append(str(self.request.get("input")))  # It says all of it, so no rule may mask any.
         return None if self.has_output else UncacheableReason.EMPTY
 
 
@@ -162,7 +163,7 @@ class TranscriptReader(_AudioReader):
         return _by_unit(self.tariff, AUDIO_SECOND, max(ends, default=len(text) / _CHARACTERS_A_SECOND))
 
     def _judge(self) -> UncacheableReason | None:
-        text = self._last.text
+        self.output_text.append(str(text := self._last.text))
         return None if isinstance(text, str) and text.strip() else UncacheableReason.EMPTY
 
 

@@ -86,6 +86,7 @@ class ImagesReader(Reader):
         return _usage_of(self.request, self.tariff, _USUAL_IMAGE_TOKENS if self.has_output else 0)
 
     def _judge(self) -> UncacheableReason | None:
+        self.output_text.append(str(self.request.get("prompt")))  # It may show any of it, so no rule may mask any.
         if any(image.url for part in self._billed for image in part.data):
             return UncacheableReason.EXPIRING
         return None if self.has_output else UncacheableReason.EMPTY

@@ -208,6 +208,16 @@ def test_bedrocks_own_headers_are_forwarded_and_keyed(product, tenant, provider)
                 ]
             },
         ),
+        (
+            "vertex",
+            "/v1/projects/p/locations/global/endpoints/openapi/chat/completions",
+            question([{"type": "image_url", "image_url": {"url": "gs://b/f"}}]),
+        ),
+        (
+            "vertex",
+            "/v1/projects/p/locations/global/endpoints/openapi/chat/completions",
+            question([{"type": "input_audio", "input_audio": {"data": "gs://b/f"}}]),
+        ),
         ("bedrock", "/model/arn:aws:bedrock:us-east-1:1:prompt%2FP/converse", {}),
     ],
 )
@@ -224,6 +234,7 @@ def test_state_in_the_shared_account_needs_the_projects_permission(product, tena
         ("bedrock", "/model/%2E%2E/invoke"),
         ("azure", "/openai/deployments/%2E%2E/chat/completions"),
         ("gemini", "/v1beta/cachedContents"),
+        ("gemini", "/v1beta/models/imagen-4.0-generate-001:predict"),
         ("gemini", "/v1/chat/completions"),
         ("openai", "/v1/models/m:generateContent"),
     ],
@@ -242,3 +253,15 @@ def test_azure_is_asked_for_a_streams_usage_only_in_versions_that_have_it(produc
         upstream(product, provider, "azure") + f"/openai/deployments/d/chat/completions?api-version={version}",
     )
     assert ("stream_options" in provider.calls[0].json) == asks
+
+
+def test_geminis_list_of_models_has_no_empty_page_for_a_limited_key(product, tenant, provider):
+    for number, name in enumerate(["gemini-2.5-flash", "other", "another"], 1):
+        provider.will(
+            {"models": [{"name": f"models/{name}"}]} | ({"nextPageToken": f"page-{number}"} if number < 3 else {})
+        )
+    listed = tenant.colleague(allowed_models=["gemini-*"]).send(
+        b"", upstream(product, provider, "gemini") + "/v1beta/models", method="GET"
+    )
+    assert listed.json() == {"models": [{"name": "models/gemini-2.5-flash"}]}
+    assert provider.calls[2].query == "pageToken=page-2"

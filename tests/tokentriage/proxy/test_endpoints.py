@@ -11,6 +11,7 @@ from tests.support import replies
 from tests.support.account import form_of
 from tests.support.clouds import upstream
 from tests.support.product import CHAT, question, status
+from tests.support.provider import Script
 from tokentriage.proxy.http.compression import zstd
 
 TEXT = {"content-type": "text/plain"}
@@ -297,3 +298,29 @@ def test_a_provider_is_read_in_any_letter_case_and_asked_for_when_it_is_unknown(
 def test_mistral_is_not_sent_stream_options(product, tenant, provider):
     tenant.send(body := question(stream=True), upstream(product, provider, "openai", provider="mistral") + CHAT)
     assert provider.calls[0].json == body
+
+
+def test_speech_is_never_served_for_other_words(tenant, provider):
+    tenant.rule(normalized="serve", mask_patterns=[r"\d{4}-\d\d-\d\d"])
+    provider.answer = lambda call: Script([call.body], headers=AUDIO)
+    for day in ("2027-01-05", "2027-03-09"):
+        assert day in tenant.send({"model": "tts-1", "input": f"Your visit is on {day}."}, "/v1/audio/speech").text
+
+
+@pytest.mark.parametrize(
+    ("format", "path", "reply"),
+    [
+        ("openai", "/v1/images/generations", {"data": [{"b64_json": "AAAA"}]}),
+        ("bedrock", "/model/a-painter/invoke", {"images": ["AAAA"]}),
+    ],
+)
+def test_a_call_with_no_tokens_and_no_price_still_uses_a_budget(product, tenant, provider, format, path, reply):
+    spender, path = tenant.colleague(budget={"usd": 0.08}), upstream(product, provider, format) + path
+    provider.answer = lambda call: Script(reply)
+    sent = [spender.send({"model": "a-painter", "prompt": f"Cat {number}"}, path) for number in range(3)]
+    assert [response.status_code for response in sent] == [200, 200, 429]
+    assert product.row(sent[1])["cost"]["usd"] is None
+    [budget] = [
+        one for one in product.get("budgets")["results"] if (one["owner"], one["id"]) == ("key", spender.key_id)
+    ]
+    assert budget["used"]["usd"] == Decimal("0.1")

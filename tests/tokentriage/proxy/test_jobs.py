@@ -49,6 +49,7 @@ def batch_file(*bodies):
 
 def new_batch(client, *bodies):
     file = client.files.create(file=batch_file(*bodies), purpose="batch")
+    client.files.retrieve(file.id)  # As `wait_for_processing` does.
     return client.batches.create(input_file_id=file.id, endpoint=CHAT, completion_window="24h")
 
 
@@ -73,7 +74,7 @@ def test_a_batch_is_metered_once_at_batch_rates_however_often_it_is_read(product
         assert len(client.files.content(client.batches.retrieve(batch.id).output_file_id).text.splitlines()) == 4
     # Half of each model's list price, and the long prompt alone at the long-context rate.
     assert spend(tenant) == Decimal("0.000195") + Decimal("0.004125") + Decimal("0.76125")
-    assert tenant.stats(requests=2 + 2 * reads + 3)["savings"]["usd"] == 0
+    assert tenant.stats(requests=3 + 2 * reads + 3)["savings"]["usd"] == 0
 
 
 def test_results_that_are_deleted_at_once_are_metered_first(tenant, account, sdk, start):
@@ -210,3 +211,21 @@ def test_a_running_batch_holds_the_budget_against_other_jobs_and_then_spends_it(
     account.finish(batch.id)
     assert spend(tenant) == Decimal("0.00039")
     eventually(lambda: "used up" in spender.send(BACKGROUND, start + RESPONSES).text)
+
+
+def test_a_batch_on_azure_is_priced_as_its_deployment(product, tenant, provider, account, openai):
+    address = product.url + upstream(product, provider, "azure", models={"zoned": "us/gpt-4o"})
+    with openai.AzureOpenAI(api_key=tenant.key, azure_endpoint=address, api_version="2024-10-21") as client:
+        account.finish(new_batch(client, question(model="zoned")).id, served_as="gpt-4o")
+    assert spend(tenant) == Decimal("0.003575")
+
+
+def test_a_file_from_outside_cannot_take_a_batch_past_a_budget(product, account, start):
+    allowed, body = (
+        product.tenant(allow_provider_state=True),
+        {"input_file_id": account.add("files")["id"], "endpoint": CHAT},
+    )
+    assert [
+        caller.send(body, f"{start}/v1/batches").status_code
+        for caller in (allowed, allowed.colleague(budget={"usd": 1}))
+    ] == [200, 400]
