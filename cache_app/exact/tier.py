@@ -21,6 +21,8 @@ from cache_app.storage.pipelined import PipelinedRedis, Script, UnavailableError
 
 _LEASE_MS = 3000
 _RENEW_SECONDS = 0.75
+_WITHDRAWN_MS = 60_000
+"""An entry with no body hides the one that it replaces, until Postgres and every write buffer have lost that."""
 _MAX_LEADERS = 2
 """A request stops following after this many leaders have failed, so that an outage does not form a queue."""
 _UNSHARED = b"unshared"
@@ -222,7 +224,7 @@ class Lease:
     async def _write_to_redis(self, entry: Entry, packed: bytes, *, confirm: bool) -> None:
         tier, redis = self.tier, self.tier.redis
         keys = tier.keys.entry + self.fingerprint, tier.keys.flight + self.fingerprint
-        lifetime_ms = max(1, int((entry.expires_at - time.time()) * 1000))
+        lifetime_ms = max(1, int((entry.expires_at - time.time()) * 1000)) if entry.body else _WITHDRAWN_MS
         if len(packed) > LARGE_BYTES:
             if not (redis.available and await tier.large.to_redis(self.fingerprint, packed, lifetime_ms)):
                 redis.send_nowait((b"DEL", keys[0]))  # A full Redis must not go on serving the entry that it replaces.

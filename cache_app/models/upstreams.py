@@ -1,5 +1,6 @@
 """The providers and compatible servers that requests are forwarded to."""
 
+import re
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
@@ -21,6 +22,7 @@ from cache_app.upstream.target import Target
 BUILT_IN = (Api.OPENAI.value, Api.ANTHROPIC.value)
 MAX_FALLBACKS, MAX_MAPPED_MODELS = 8, 1000
 OTHER_CREDENTIALS = "Bedrock also takes ACCESS_KEY_ID:SECRET_ACCESS_KEY, and Vertex a service account's JSON."
+_PATHS_START = re.compile(r"(/openai(/v1)?|/v1(alpha|beta1?)?)/?$")
 
 
 class Upstream(fields.Model):
@@ -119,6 +121,8 @@ class Upstream(fields.Model):
         if self.format not in PROVIDERS:  # The field's own check says so.
             return
         provider = PROVIDERS[Api(self.format)]
+        if self.format not in BUILT_IN and (start := _PATHS_START.search(urlsplit(self.base_url).path)):
+            yield "base_url", f"Leave {start[1]} off the address. It is in each request's own path."
         if self.use_machine_identity and (self.encrypted_api_key or not provider.has_machine_identity):
             yield "use_machine_identity", "This is for a Bedrock or Vertex upstream that has no API key."
         is_a_map = isinstance(self.models, dict) and len(self.models) <= MAX_MAPPED_MODELS

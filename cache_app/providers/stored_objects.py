@@ -75,7 +75,7 @@ class ModelListing(Listing):
     makes_objects = False
 
     def id_of(self, item: Json) -> str:
-        return str(item.get("id") or item.get("name")).removeprefix("models/")
+        return str(item.get("id") or item.get("name")).removeprefix("publishers/google/").removeprefix("models/")
 
 
 class _BatchReader(ObjectReader):
@@ -121,3 +121,4 @@ def survey(requests: Iterable[tuple[Dialect, Json]]) -> Cacheability:
 
 
 MODELS, MODEL = ModelListing("models", "/v1/models", None), Unmetered("models", "/v1/models/{model}", None)
+FILE_CONTENT = Download("files", "/v1/files/{id}/content", None)

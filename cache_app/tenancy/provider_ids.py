@@ -43,6 +43,8 @@ class Holding(Struct, frozen=True, array_like=True):
     """The request that began the batch or the background response whose result this is."""
     workloads: list[Workload] | None = None
     """What it asks for, if it is a batch's file."""
+    fingerprint: bytes = b""
+    """Where the cache may keep it, if it is a response."""
 
 
 class Issued(Struct, frozen=True, array_like=True):

@@ -22,7 +22,7 @@ from evidence_app.models import CostState
 from evidence_app.models.ledger import TOKEN_COLUMNS
 from evidence_app.reports.totals import totals_for
 from pricing_app.core.money import digits
-from pricing_app.core.usage import Tariff
+from pricing_app.core.usage import AUDIO_SECOND, CHARACTER, IMAGE, SEARCH_UNIT, Tariff
 from pricing_app.snapshots import snapshot_store
 
 COLUMNS = (
@@ -36,6 +36,7 @@ COLUMNS = (
 )
 _BASIS = ("snapshot_id", "usage_source", "is_cost_reported", "unpriced_fees")
 _GROUPED = ("project_id", "key_id", "tariff_id", "tags", *_BASIS)
+_UNITS = {SEARCH_UNIT: "Searches", AUDIO_SECOND: "Seconds", CHARACTER: "Characters", IMAGE: "Images"}
 _LINES_AT_ONCE = 2000
 
 
@@ -82,8 +83,6 @@ def _day(start: datetime, end: datetime, spend: Spend) -> dict[str, Any]:
         "ChargePeriodEnd": _time(end),
         "ChargeCategory": "Usage",
         "ChargeFrequency": "Usage-Based",
-        "ConsumedUnit": "Tokens",
-        "PricingUnit": "Tokens",
         "ServiceCategory": "AI and Machine Learning",
         "ServiceSubcategory": "Generative AI",
         "x_ExportUnpricedRequests": spend.unpriced_rows,
@@ -93,13 +92,15 @@ def _day(start: datetime, end: datetime, spend: Spend) -> dict[str, Any]:
 
 def _line(group: Any, tariff: Tariff, snapshot: str, project: str, keys: dict[int, str]) -> dict[str, Any]:
     provider, model = as_text(tariff.provider), as_text(tariff.model)
+    quantity, unit = _consumed(group, tariff)
     return {
         # One amount in all four: a gap between them would read as a saving.
         **dict.fromkeys(("BilledCost", "EffectiveCost", "ContractedCost", "ListCost"), digits(group.usd)),
         **dict.fromkeys(("ProviderName", "PublisherName", "InvoiceIssuerName"), provider),
         **dict.fromkeys(("BillingAccountId", "BillingAccountName"), as_text(tariff.upstream)),
         **dict.fromkeys(("SubAccountId", "SubAccountName"), as_text(project)),
-        **dict.fromkeys(("ConsumedQuantity", "PricingQuantity"), group.quantity),
+        **dict.fromkeys(("ConsumedQuantity", "PricingQuantity"), quantity),
+        **dict.fromkeys(("ConsumedUnit", "PricingUnit"), unit),
         "ResourceId": f"key-{group.key_id}",
         "ResourceName": as_text(keys[group.key_id]),
         "ServiceName": f"{provider} API",
@@ -112,6 +113,13 @@ def _line(group: Any, tariff: Tariff, snapshot: str, project: str, keys: dict[in
         "x_UsageSource": group.usage_source,
         "x_RequestsWithUnpricedFees": group.requests if group.unpriced_fees else 0,
     }
+
+
+def _consumed(group: Any, tariff: Tariff) -> tuple[int, str]:
+    if group.quantity:
+        return group.quantity, "Tokens"
+    each, unit = next(((count, _UNITS[fee]) for fee, count in tariff.fees if fee in _UNITS), (1, "Requests"))
+    return each * group.requests, unit
 
 
 def _basis(group: Any, snapshot: str) -> str:

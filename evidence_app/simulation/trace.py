@@ -11,6 +11,7 @@ from cache_app.core.entry import MAX_ANSWER_CHARACTERS, MAX_QUESTION_CHARACTERS
 from cache_app.providers.anthropic.messages import MessagesReader
 from cache_app.providers.dialect import Dialect, Reply, UncacheableReason
 from cache_app.providers.errors import ProxyError
+from cache_app.providers.openai.audio import Speech
 from cache_app.providers.openai.chat import Chat
 from cache_app.providers.request_body import Json, parse_request
 from cache_app.providers.sse import EventSplitter, data_of
@@ -110,13 +111,19 @@ def _size(event: Event) -> int:
 
 def _read_reply(call: Call, dialect: Dialect, request: Json) -> tuple[Reply, Usage | None]:
     """Reads the reply, and estimates its usage if it has none. A call with no reply succeeded at an unknown cost."""
-    if not (dialect.reader and dialect.is_billed) or not call.response or call.has_failed:
+    if (
+        not (dialect.reader and dialect.is_billed)
+        or not (call.response or isinstance(dialect, Speech))
+        or call.has_failed
+    ):
         return Reply(), None
     model = request.get("model") or ""
     tariff = Tariff(call.provider, call.provider, model, model, modifiers=call.modifiers)
     reader = dialect.reader(request, tariff)
     start = call.response[:20].lstrip()[:1]
-    if start == b"{":
+    if not call.response:  # A log has no audio, and speech is billed by its text.
+        reader.read_head({"content-type": "audio/mpeg"})
+    elif start == b"{":
         reader.read_body(call.response)
     elif start == b"[":
         for chunk in msgspec.json.decode(call.response, type=list[msgspec.Raw]):

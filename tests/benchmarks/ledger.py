@@ -36,6 +36,7 @@ def load(rows):
                 status,
                 usage(card.model, card.provider, input=size, cache_read=size // 3, output=300),
                 tags=tags,
+                first_byte_ms=None if status == "hit" else 200 + size // 100,
             )
             for card in cards[:: len(cards) // 30][:30]
             for status, size, tags in zip(
@@ -140,7 +141,7 @@ def api_paths(product):
         yield f"cache/entries?{filters}"
     yield from ("cache/evidence", "cache/rules", "projects", "keys", "upstreams", "budgets", "audit", "statements")
     yield from ("labels", "labels?rule=9", "opportunities", "prices/unpriced", "prices/repricings", "prices/snapshots")
-    yield from ("prices/snapshots/1/rates", "prices/snapshots/1/compare")
+    yield from ("prices/snapshots/1/rates", "prices/snapshots/1/compare", "upstreams/health")
 
 
 def page_paths(product):
@@ -153,7 +154,7 @@ def page_paths(product):
             yield f"{path}?{filters}"
     yield from ("ranking/key?all", "requests", "requests?counts_in=savings&project=team-3", f"requests/{row}")
     yield from ("requests?status=bypass&range=all", "evidence", "prices", "prices/1", "statements", "rules", "review")
-    yield from ("entries", "entries?tag=no-such", "opportunities")
+    yield from ("entries", "entries?tag=no-such", "opportunities", "upstreams", "upstreams?key=77")
     yield from (f"statements/{statement['id']}" for statement in product.get("statements", limit=1)["results"])
 
 

@@ -53,7 +53,8 @@ class Account:
             made = self.add(kind, purpose=(form := form_of(call)).get("purpose", b"").decode())
             self.contents[made["id"]] = form["file"]
         elif kind == "responses" and not call.json.get("background"):
-            return Script()
+            made = self.add(kind)
+            made |= replies.response("Done.", call.json["model"], made["id"])
         elif kind == "message_batches":
             made = self.add(kind, processing_status="in_progress", results_url=None)
         else:
@@ -84,7 +85,9 @@ class Account:
                     "custom_id": one["custom_id"],
                     "response": {
                         "status_code": 200 if usage else 400,
-                        "body": replies.chat("Done.", served_as or one["body"]["model"], usage),
+                        "body": replies.response("Done.", one["body"]["model"], self.add("responses")["id"])
+                        if one["url"].endswith("/responses")
+                        else replies.chat("Done.", served_as or one["body"]["model"], usage),
                     },
                 }
                 for one, usage in zip(asked, usages or [replies.USAGE] * len(asked), strict=True)

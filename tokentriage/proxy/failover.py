@@ -11,6 +11,7 @@ from cache_app.tenancy.provider_ids import Holding
 from cache_app.upstream.client import NO_CREDENTIALS, UNREACHABLE
 from cache_app.upstream.target import Target
 from evidence_app.core.outcome import Tried, UsageSource, is_upstreams_fault
+from tokentriage.proxy import limits
 from tokentriage.proxy.forward import Attempt, CallResult
 from tokentriage.proxy.reporting import build_row, cache_headers
 from tokentriage.proxy.request import ParsedRequest
@@ -26,7 +27,7 @@ def chain_for(request: ParsedRequest, addressed: Target, held: dict[str, Holding
     chain = [addressed]
     if addressed.fallbacks:
         others = filter(None, map(request.worker.config.directory.targets.get, addressed.fallbacks))
-        chain += [other for other in others if other.api is addressed.api and request.caller.may_call(other.name)]
+        chain += [other for other in others if other.api is addressed.api]
         cacheability = request.cacheability
         if (
             cacheability.bypass is Bypass.SERVER_STATE
@@ -36,6 +37,8 @@ def chain_for(request: ParsedRequest, addressed: Target, held: dict[str, Holding
         ):
             places = {holding.upstream_id for holding in held.values()}
             chain = [next((target for target in chain if target.id in places), addressed)]
+            limits.check_upstream(request, chain[0].name)
+        chain = [target for target in chain if request.caller.may_call(target.name)]
     if usable := [target for target in chain if not target.problem]:
         return usable
     raise ProxyError(503, "upstream_not_configured", chain[0].problem)

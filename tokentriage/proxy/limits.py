@@ -48,10 +48,19 @@ async def admit_request(request: ParsedRequest) -> None:
         _granted(await request.worker.limiter.reserve(amounts, request.started_at))
 
 
+def check_upstream(request: ParsedRequest, name: str) -> None:
+    if not request.caller.may_call(name):
+        message = (
+            f"This key may not use the upstream '{name}'. It may use: {', '.join(request.caller.allowed_upstreams)}."
+        )
+        raise ProxyError(403, "upstream_not_allowed", message)
+
+
 def check_models(request: ParsedRequest, models: list[str]) -> None:
     for name in models:
         if not request.caller.may_use(name):
-            message = f"This key may not use '{name[:100]}'. It may use: {', '.join(request.caller.allowed_models)}."
+            problem = f"This key may not use '{name[:100]}'" if name else "This key must name a model"
+            message = f"{problem}. It may use: {', '.join(request.caller.allowed_models)}."
             raise ProxyError(403, "model_not_allowed", message)
 
 

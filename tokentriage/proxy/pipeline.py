@@ -93,9 +93,8 @@ async def run(worker: Worker | None, client: Client, dated: float | None = None)
 async def _admit(request: ParsedRequest) -> _Destination:
     """Finds the upstreams, and makes the checks that hold for hits too."""
     caller, cacheability, name = request.caller, request.cacheability, request.route.upstream
-    if caller.allowed_upstreams and not caller.may_call(name):
-        message = f"This key may not use the upstream '{name}'. It may use: {', '.join(caller.allowed_upstreams)}."
-        raise ProxyError(403, "upstream_not_allowed", message)
+    if caller.allowed_upstreams:
+        limits.check_upstream(request, name)
     if not (target := request.worker.config.directory.targets.get(name)):
         raise ProxyError(404, "unknown_upstream", f"The upstream '{name}' has just been removed.")
     if caller.limits or caller.allowed_models:
@@ -180,7 +179,9 @@ async def _finish(
         if call.failure:
             raise call.failure
         if call.reply.issued:
-            await stored_objects.note_reply(request, destination.held, result, call)
+            await stored_objects.note_reply(
+                request, destination.held, result, call, query.lease.fingerprint if query else b""
+            )
         if isinstance(dialect, Listing):
             call = await listings.own_page(request, dialect, call)
         if dialect.makes_objects:

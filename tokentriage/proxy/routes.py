@@ -106,9 +106,7 @@ def _refusal(method: str, escaped: str, candidates: list[Provider], owner: Provi
         return (
             f"{refused}. This SDK adds the path's start itself, so leave it off the base URL: it should not end in /v1."
         )
-    return (
-        f"{refused}, as the provider's account is shared between projects. The manual's page on clients lists what is."
-    )
+    return f"{refused}, as projects share the provider's account. The manual's page on endpoints lists what is."
 
 
 def _without_ids(path: str) -> str:

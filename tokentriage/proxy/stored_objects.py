@@ -10,10 +10,13 @@ import msgspec
 from django.conf import settings
 from msgspec.structs import replace
 
+from cache_app.core.entry import Entry, pack
+from cache_app.exact.tier import Lease, NullWaiter
 from cache_app.providers.anthropic.batches import with_results_at
 from cache_app.providers.dialect import Api
 from cache_app.providers.errors import ProxyError
 from cache_app.providers.openai.batches import Batches, NewFile
+from cache_app.providers.stored_objects import FILE_CONTENT
 from cache_app.storage.pipelined import UnavailableError
 from cache_app.tenancy.provider_ids import Holding, Issued
 from evidence_app.core.ids import timestamp_of
@@ -47,7 +50,11 @@ async def admit(request: ParsedRequest) -> dict[str, Holding]:
     if (named := held.get(request.route.object_id)) and named.job:
         with suppress(UnavailableError):
             await request.worker.redis.execute((b"SADD", request.worker.config.keys.jobs_due, named.job))
-        if request.route.method == "DELETE":
+        # Metering reads a result's usage, which a deletion would lose, and gives the project the ids in it.
+        if request.route.method == "DELETE" and not await _wait_until_metered(request, named.job):
+            message = f"'{request.route.object_id}' cannot be deleted until it is metered. If it still runs, cancel it."
+            raise ProxyError(409, "not_yet_metered", message, retry=True, retry_after=5)
+        if request.route.dialect is FILE_CONTENT:
             await _wait_until_metered(request, named.job)
     return held
 
@@ -64,29 +71,30 @@ def _take_workloads(request: ParsedRequest, file: Holding | None) -> None:
         raise ProxyError(400, "invalid_parameter", message)
 
 
-async def _wait_until_metered(request: ParsedRequest, job_id: bytes) -> None:
-    """Holds up the deletion of a result until its usage has been read, which could not be done afterwards."""
-    give_up_at, is_old = (
-        time.monotonic() + METERING_WAIT_SECONDS,
-        time.time() - timestamp_of(job_id) > _RECORDED_WITHIN_SECONDS,
-    )
+async def _wait_until_metered(request: ParsedRequest, job_id: bytes) -> bool:
+    """Says whether the job was metered in time."""
+    give_up_at = time.monotonic() + METERING_WAIT_SECONDS
+    is_old = time.time() - timestamp_of(job_id) > _RECORDED_WITHIN_SECONDS
     while time.monotonic() < give_up_at:
         with suppress(UnavailableError):
             states = await request.worker.postgres.execute((_IS_METERED, UUID(bytes=job_id)))
             if states == [True] or (is_old and not states):
-                return
+                return True
         await asyncio.sleep(0.2)
-    message = f"'{request.route.object_id}' cannot be deleted until its cost is recorded. If it still runs, cancel it."
-    raise ProxyError(409, "not_yet_metered", message, retry=True, retry_after=5)
+    return False
 
 
-async def note_reply(request: ParsedRequest, held: dict[str, Holding], result: TierResult, call: CallResult) -> None:
+async def note_reply(
+    request: ParsedRequest, held: dict[str, Holding], result: TierResult, call: CallResult, fingerprint: bytes = b""
+) -> None:
     """Records the ids that a reply gave the project, and the job that it began, before the caller sees them."""
     route, target, reply = request.route, call.target, call.reply
     assert target
     named = held.get(route.object_id)
     if route.object_id and not named:  # Reading what was made outside the proxy does not make it the reader's.
         return
+    if named and named.fingerprint and route.method == "DELETE":
+        await _withdraw_entry(request, named.fingerprint)
     job_id = named.job if named else b""
     # The caller's own provider key is never stored, so its job cannot be asked after.
     if reply.job and route.dialect.job_kind and not request.own_account.credential:
@@ -106,7 +114,19 @@ async def note_reply(request: ParsedRequest, held: dict[str, Holding], result: T
         request.worker.journal.append(frame(Record.JOB, _encode(job)))
     asked = request.cacheability.workloads if isinstance(route.dialect, NewFile) else None
     if names := tuple(name for name in reply.issued if name not in held):
-        await note_ids(request, names, Holding(request.caller.project_id, target.id, job_id, asked))
+        await note_ids(request, names, Holding(request.caller.project_id, target.id, job_id, asked, fingerprint))
+
+
+async def _withdraw_entry(request: ParsedRequest, fingerprint: bytes) -> None:
+    """Replaces a deleted response's entry with an expired one. A replay would give an id that no longer works."""
+    caller, now = request.caller, time.time()
+    lease = Lease(request.worker.exact, request.id, fingerprint, NullWaiter())
+    await lease.skip()
+    entry = Entry(
+        request.id, fingerprint, caller.project_id, caller.key_id, "", "", "", (), (), lease.last_purge, now, now
+    )
+    request.worker.journal.append(frame(Record.ENTRY, packed := pack(entry)))
+    await lease.store(entry, packed)
 
 
 async def note_ids(request: ParsedRequest, names: tuple[str, ...], holding: Holding) -> None:

@@ -13,7 +13,7 @@ from cache_app.providers.openai.chat import Chat
 from cache_app.providers.openai.responses import Compaction, ConversationItems, Responses
 from cache_app.providers.openai.scoring import Rerank
 from cache_app.providers.provider import Account, Provider
-from cache_app.providers.stored_objects import MODEL, MODELS, Download, Listing, StoredObject
+from cache_app.providers.stored_objects import FILE_CONTENT, MODEL, MODELS, Listing, StoredObject
 
 _TRANSCRIPTS = (Transcription("/v1/audio/transcriptions"), Transcription("/v1/audio/translations"))
 INFERENCE: dict[str, Dialect] = {
@@ -39,7 +39,7 @@ STORED: dict[str, Dialect] = {
     "POST /v1/files": NewFile("files", "/v1/files", None),
     "GET /v1/files": Listing("files", "/v1/files", None),
     "(GET|DELETE) /v1/files/{id}": StoredObject("files", "/v1/files/{id}", None),
-    "GET /v1/files/{id}/content": Download("files", "/v1/files/{id}/content", None),
+    "GET /v1/files/{id}/content": FILE_CONTENT,
     "GET /v1/models": MODELS,
     "GET /v1/models/{model_path}": MODEL,
 }

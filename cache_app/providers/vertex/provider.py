@@ -5,6 +5,7 @@ from cache_app.providers.dialect import Api, Unmetered
 from cache_app.providers.gemini.provider import VERSION, Gemini, model_routes
 from cache_app.providers.openai.chat import Chat
 from cache_app.providers.provider import Account, Secret
+from cache_app.providers.stored_objects import ModelListing
 from cache_app.providers.vertex.account import (
     VertexAccount,
     is_service_account,
@@ -21,6 +22,7 @@ class Vertex(Gemini):
     label = "Vertex AI"
     price_provider = "vertex_ai"
     routes = model_routes(f"{_PLACE}/publishers/google/models") | {
+        f"GET {_PLACE}/publishers/google/models": ModelListing("models", "/models", Api.GEMINI, "publisherModels"),
         f"{_CLAUDE}/count-tokens:rawPredict": Unmetered(
             "count_tokens", "/count-tokens:rawPredict", Api.ANTHROPIC, Messages()
         ),

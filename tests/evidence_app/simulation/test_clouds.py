@@ -47,6 +47,7 @@ EVENTS = [
             "0.009735",
         ),
         ("/model/{}/converse-stream", "us.anthropic.claude-sonnet-4-6", conversation(), EVENTS, "0.009735"),
+        ("/openai/deployments/{}/audio/speech", "tts-1", {"input": "x" * 1000, "voice": "alloy"}, None, "0.015"),
         ("/model/{}/invoke", "us.anthropic.claude-sonnet-4-6", CLAUDE, replies.message(), "0.009735"),
     ],
 )

@@ -24,6 +24,8 @@ def add(api, name="new", format="bedrock", **fields):
         ({"format": "vertex", "use_machine_identity": True}, "base_url", "googleapis.com"),
         ({"format": "vertex", "api_key": '{"client_email": "a"}'}, "api_key", "private_key"),
         ({"format": "gemini", "api_key": '{"client_email": "a"}'}, "api_key", "no spaces"),
+        ({"format": "azure", "base_url": "https://r.invalid/openai/v1/"}, "base_url", "Leave /openai/v1 off"),
+        ({"format": "gemini", "base_url": "https://g.invalid/v1beta"}, "base_url", "Leave /v1beta off"),
         ({"models": {"a\n": "b"}}, "models", "Map up to"),
         ({"fallbacks": ["nobody"]}, "fallbacks", "no upstream 'nobody'"),
         ({"fallbacks": ["openai"]}, "fallbacks", "nothing is translated"),

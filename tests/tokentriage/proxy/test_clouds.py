@@ -265,3 +265,11 @@ def test_geminis_list_of_models_has_no_empty_page_for_a_limited_key(product, ten
     )
     assert listed.json() == {"models": [{"name": "models/gemini-2.5-flash"}]}
     assert provider.calls[2].query == "pageToken=page-2"
+
+
+def test_vertexs_list_of_models_is_cut_down_too(product, tenant, provider):
+    models = [{"name": f"publishers/google/models/{name}"} for name in ("gemini-2.5-flash", "imagen-4")]
+    provider.will({"publisherModels": models})
+    path = upstream(product, provider, "vertex") + "/v1beta1/publishers/google/models"
+    listed = tenant.colleague(allowed_models=["gemini-*"]).send(b"", path, method="GET")
+    assert listed.json() == {"publisherModels": models[:1]}

@@ -1,5 +1,6 @@
 """Moderation, reranking, legacy completions, images, audio and compaction; and bodies that are compressed or uploaded."""
 
+import csv
 import gzip
 import json
 from decimal import Decimal
@@ -191,6 +192,15 @@ def test_an_image_is_drawn_afresh_and_a_link_is_never_stored(product, tenant, pr
         "image_input": 100,
         "image_output": 1000,
     }
+
+
+def test_focus_counts_a_call_without_tokens_in_its_own_unit(product, tenant, provider):
+    for voice in ("ash", "coral"):
+        provider.will([b"\xff\xfb"], headers=AUDIO)
+        tenant.send({"model": "tts-1", "input": "Hello", "voice": voice}, "/v1/audio/speech")
+    tenant.stats(requests=2)
+    [line] = csv.DictReader(product.api("GET", "exports/focus.csv", project=tenant.project).text.splitlines())
+    assert (line["ConsumedQuantity"], line["ConsumedUnit"], line["PricingUnit"]) == ("10", "Characters", "Characters")
 
 
 def test_speech_that_breaks_off_is_not_taken_for_whole(tenant, provider):

@@ -160,6 +160,9 @@ def test_a_request_that_names_state_stays_where_the_state_is(product, tenant, pr
     assert product.row(tenant.send(asked | {"previous_response_id": made[1]}, start + RESPONSES))["upstream"] == spare
     second.will(replies.response(response_id=made[1]))
     assert product.row(tenant.send(b"", f"{start}{RESPONSES}/{made[1]}", method="GET"))["upstream"] == spare
+    limited = tenant.colleague(allowed_upstreams=[first])
+    error = limited.send(asked | {"previous_response_id": made[1]}, start + RESPONSES).json()["error"]
+    assert (error["code"], f"'{spare}'" in error["message"]) == ("upstream_not_allowed", True)
 
     provider.will(DOWN, status=503)
     stayed = tenant.send(asked | {"previous_response_id": made[0]}, start + RESPONSES)

@@ -39,9 +39,9 @@ def start(product, provider):
     return upstream(product, provider, "openai")
 
 
-def batch_file(*bodies):
+def batch_file(*bodies, url=CHAT):
     lines = [
-        {"custom_id": f"request-{number}", "method": "POST", "url": CHAT, "body": body}
+        {"custom_id": f"request-{number}", "method": "POST", "url": url, "body": body}
         for number, body in enumerate(bodies)
     ]
     return "requests.jsonl", "\n".join(map(json.dumps, lines)).encode()
@@ -82,6 +82,27 @@ def test_results_that_are_deleted_at_once_are_metered_first(tenant, account, sdk
     account.finish((batch := new_batch(client, question())).id)
     assert client.files.delete(client.batches.retrieve(batch.id).output_file_id).deleted
     assert spend(tenant) == Decimal("0.000195")
+
+
+def test_a_response_in_a_batchs_results_can_be_followed_up_at_once(tenant, account, sdk, start):
+    client, asked = sdk(tenant, start), {"model": "gpt-4o-mini", "input": "Remember 7."}
+    file = client.files.create(file=batch_file(asked, url=RESPONSES), purpose="batch")
+    account.finish(name := client.batches.create(input_file_id=file.id, endpoint=RESPONSES, completion_window="24h").id)
+    made = client.files.content(client.batches.retrieve(name).output_file_id).json()["response"]["body"]["id"]
+    assert client.responses.create(**asked, previous_response_id=made).output_text == "Done."
+
+
+def test_a_deleted_response_is_not_replayed(product, tenant, account, sdk, start):
+    client, asked = sdk(tenant, start), {"model": "gpt-4o-mini", "input": "Remember 7."}
+    first = client.responses.create(**asked).id
+    assert client.responses.create(**asked).id == first
+    eventually(lambda: product.get("cache/entries", project=tenant.project)["results"])
+    client.responses.delete(first)
+    second = client.responses.create(**asked).id
+    assert second != first
+    assert client.responses.retrieve(client.responses.create(**asked).id).id == second
+    client.responses.delete(second)
+    eventually(lambda: not product.get("cache/entries", project=tenant.project)["results"])
 
 
 def test_anthropics_sdk_reads_a_batchs_results_through_the_proxy(product, tenant, provider, account, anthropic):
