@@ -68,7 +68,7 @@ def requests(key, path, body, numbers):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=8, help="for each format and path, in turns of one")
+    parser.add_argument("--seconds", type=int, default=5, help="for each format and path, in turns of one")
     parser.add_argument(
         "--distinct", type=int, default=2000, help="cached requests that each format's hits are spread over"
     )
