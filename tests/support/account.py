@@ -86,7 +86,7 @@ class Account:
                     "response": {
                         "status_code": 200 if usage else 400,
                         "body": replies.response("Done.", one["body"]["model"], self.add("responses")["id"])
-                        if one["url"].endswith("/responses")
+                        if one.get("url") == "/v1/responses"
                         else replies.chat("Done.", served_as or one["body"]["model"], usage),
                     },
                 }
