@@ -25,6 +25,8 @@ class Snapshot(models.Model):
     created_at = models.DateTimeField(auto_now_add=True)
     model_count = models.PositiveIntegerField("models")
     source_digest = models.CharField(max_length=64, blank=True, help_text="The SHA-256 of the imported file.")
+    file_name = models.CharField(max_length=255, blank=True, db_default="")
+    imported_by = models.CharField(max_length=255, blank=True, db_default="")
     list_name = models.CharField(max_length=100, blank=True, help_text="For own rates, the list that they lie over.")
     rules = models.PositiveSmallIntegerField(
         default=RULES, db_default=FIRST_RULES, help_text="The version of the rules by which its rates are applied."

@@ -101,22 +101,24 @@ def prices() -> None:
 @click.argument("file", type=click.File("rb"))
 @click.option("--confirm", is_flag=True, help="Import rates that look implausible.")
 @click.option("--replace-own", is_flag=True, help="Drop own rates that this file does not have.")
-def import_prices(file: BinaryIO, confirm: bool, replace_own: bool) -> None:
-    """Import a LiteLLM price list, or a CSV of your own rates, as the new current snapshot."""
+@click.option("--dry-run", is_flag=True, help="Only say what would change.")
+def import_prices(file: BinaryIO, confirm: bool, replace_own: bool, dry_run: bool) -> None:
+    """Import a LiteLLM price list, or a CSV of your rates and discounts, as the new current snapshot."""
     with _database():
         from tokentriage.commands import prices
 
-        prices.import_prices(file, confirmed=confirm, replace_own=replace_own)
+        prices.import_prices(file, confirmed=confirm, replace_own=replace_own, dry_run=dry_run)
 
 
 @prices.command()
 @click.option("--model", help="Only this model's rows.")
-def backfill(model: str | None) -> None:
+@click.option("--dry-run", is_flag=True, help="Only say what would be added to spend.")
+def backfill(model: str | None, dry_run: bool) -> None:
     """Price, under the current snapshot, the rows that had no price."""
     with _database():
-        from evidence_app.repricing import unpriced
+        from tokentriage.commands import prices
 
-        click.echo(f"Rows priced: {unpriced.backfill(model):,}")
+        prices.backfill(model, dry_run=dry_run)
 
 
 @main.command()

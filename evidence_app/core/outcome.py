@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from cache_app.core.entry import Entry
 from evidence_app.core.ids import timestamp_of
-from pricing_app.core.cards import PriceList
+from pricing_app.core.price_list import PriceList
 from pricing_app.core.usage import Usage
 
 

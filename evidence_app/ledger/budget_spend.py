@@ -12,8 +12,9 @@ from cache_app.storage.bulk import insert
 from evidence_app.core.outcome import Status
 from evidence_app.ledger.rollups import ROLLUPS
 from evidence_app.models import CostState, PublishedTally, RecordedTally
-from pricing_app.core.cards import Band, Card, PriceList, write_cards
+from pricing_app.core.cards import Band, Card, write_cards
 from pricing_app.core.cost import Priced, price
+from pricing_app.core.price_list import PriceList
 from pricing_app.core.usage import NO_TOKENS, STANDARD, Tariff, Tokens, Usage
 
 ASSUMED_USD_PER_MTOK = {"input": Decimal(5), "output": Decimal(25)}

@@ -25,7 +25,7 @@ from evidence_app.ledger.selection import Selection
 from evidence_app.ledger.shared_tariffs import shared
 from evidence_app.models import BandEdge, KeptName, Row
 from evidence_app.models.ledger import FOLDED_TARIFF, source_tokens_of, tokens_of
-from pricing_app.core.cards import PriceList
+from pricing_app.core.price_list import PriceList
 from pricing_app.core.usage import Tariff, Usage
 from pricing_app.snapshots import snapshot_store
 

@@ -1,5 +1,6 @@
 """Finds the rows behind a figure."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import timedelta
 from functools import reduce
@@ -8,7 +9,7 @@ from operator import or_
 from types import SimpleNamespace
 from uuid import UUID
 
-from django.db.models import Q, QuerySet
+from django.db.models import Func, IntegerField, Q, QuerySet, Value
 
 from evidence_app.core.ids import first_id_at, time_of
 from evidence_app.core.outcome import Claim, Kind, Status, UsageSource, claim_of
@@ -84,3 +85,9 @@ class Listing:
                 break
             left, at_once = replace(left, end=hours[-1][0]), min(at_once * 4, _MAX_HOURS_AT_ONCE)
         return found
+
+
+def band_number(edges: Iterable[int]) -> Func:
+    """Groups calls whose prompts lie between the same two long-context thresholds, so that their sums can be priced."""
+    firsts = Value([edge + 1 for edge in sorted({0, *edges})])
+    return Func("prompt_tokens", firsts, template="width_bucket(%(expressions)s::int[])", output_field=IntegerField())

@@ -12,8 +12,8 @@ from itertools import islice
 from msgspec.structs import astuple, replace
 
 from evidence_app.ledger.name_limits import OTHER_MODELS
-from pricing_app.core.cards import PriceList
 from pricing_app.core.cost import Priced, price
+from pricing_app.core.price_list import PriceList
 from pricing_app.core.usage import BUCKETS, SideCall, Tariff, Tokens, Usage
 
 # No call has a negative count, so a shared tariff with extras is never mistaken for a call's own.

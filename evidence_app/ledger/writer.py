@@ -23,9 +23,9 @@ from evidence_app.ledger.rollups import ROWS
 from evidence_app.ledger.shared_tariffs import band_of
 from evidence_app.models import BandEdge, CostState, Row
 from evidence_app.models.ledger import SOURCE_TOKEN_COLUMNS, TOKEN_COLUMNS
-from pricing_app.core.cards import PriceList
 from pricing_app.core.cost import Priced, price
 from pricing_app.core.money import ZERO
+from pricing_app.core.price_list import PriceList
 from pricing_app.core.usage import Usage
 from pricing_app.snapshots import snapshot_store
 
@@ -76,9 +76,12 @@ def save_outcomes(outcomes: Sequence[Outcome]) -> None:
     months = {day: datetime(day.year, day.month, 1, tzinfo=UTC) for day in set(map(datetime.date, times))}
     for month in set(months.values()):
         ensure_partition(month)
+    prices = {pk: snapshot_store.load(pk) for pk in {outcome.snapshot_id for outcome in latest}}
+    for outcome, at in zip(latest, times, strict=True):
+        if outcome.embed_usage:  # The matcher, which made the call, has no prices.
+            outcome.embed_usage = prices[outcome.snapshot_id].timed(outcome.embed_usage, at.timestamp())
     tariffs.save((usage.tariff for outcome in latest for usage in _usages(outcome) if usage), max(times))
     edges = BandEdge.in_order()
-    prices = {pk: snapshot_store.load(pk) for pk in {outcome.snapshot_id for outcome in latest}}
     costs = [_own_cost(outcome, prices[outcome.snapshot_id]) for outcome in latest]
     choices = [_choices(one, cost, months[at.date()]) for one, cost, at in zip(latest, costs, times, strict=True)]
     folds = folding.fold(latest, choices, prices[max(prices)])

@@ -13,9 +13,9 @@ from cache_app.providers.request_body import Json
 from cache_app.rules.fingerprint import Sharing
 from cache_app.rules.policy import Policy, SampledMode, Scope
 from evidence_app.core.worth import Worth
-from pricing_app.core.cards import PriceList
 from pricing_app.core.cost import Priced, price
 from pricing_app.core.money import ZERO
+from pricing_app.core.price_list import PriceList
 from pricing_app.core.usage import Usage
 
 TTLS = (60, 300, 3600, 6 * 3600, 24 * 3600, 7 * 24 * 3600, 30 * 24 * 3600)

@@ -11,8 +11,10 @@ from evidence_app.ledger import tariffs
 from evidence_app.models import CostState
 from evidence_app.models.ledger import source_tokens_of, tokens_of
 from evidence_app.reports.totals import NO_SOURCE_USAGE
-from pricing_app.core.cards import Card, PriceList
+from pricing_app.core.cards import Card
 from pricing_app.core.cost import Charge, Priced, Unpriced, price
+from pricing_app.core.money import digits
+from pricing_app.core.price_list import PriceList
 from pricing_app.core.usage import Tariff, Usage
 from pricing_app.snapshots import snapshot_store
 
@@ -115,7 +117,8 @@ class Receipt:
         else:
             card = prices.card_for(tariff)
             carried = f", rate carried from {card.carried_from}" if card and card.carried_from else ""
-            basis = f"{usage_basis(is_estimated=self.is_estimated)} priced {at}{carried}"
+            discount = f", {digits(card.discount_percent)}% off list" if card and card.discount_percent else ""
+            basis = f"{usage_basis(is_estimated=self.is_estimated)} priced {at}{discount}{carried}"
         basis = with_caveats(basis, figures.fees_left_out(row.unpriced_fees))
         return f"metacost: {basis}" if row.status == Status.JUDGING else basis
 

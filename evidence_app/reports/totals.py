@@ -19,9 +19,9 @@ from evidence_app.ledger import rollup_queries, tariffs
 from evidence_app.ledger.selection import Selection
 from evidence_app.ledger.shared_tariffs import has_extras_apart, with_extras
 from evidence_app.models import CostState
-from pricing_app.core.cards import PriceList
 from pricing_app.core.cost import Priced, Unpriced, price
 from pricing_app.core.money import ZERO
+from pricing_app.core.price_list import PriceList
 from pricing_app.core.usage import Tokens, Usage
 from pricing_app.snapshots import snapshot_store
 

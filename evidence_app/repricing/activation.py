@@ -4,12 +4,11 @@ Rollups hold tokens, so savings follow the current snapshot the moment that one 
 Only a new long-context threshold needs work first.
 """
 
-from datetime import timedelta
+from datetime import date, timedelta
 from operator import attrgetter
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Max
 from django.utils import timezone
 
 from cache_app.storage.locks import Lock, advisory_lock
@@ -22,10 +21,11 @@ from evidence_app.models import Repricing
 from evidence_app.reports.totals import Accountant, Totals
 from evidence_app.repricing import retiming
 from evidence_app.repricing.bands import missing_edges, split_for
-from pricing_app.core.cards import PriceList
 from pricing_app.core.money import ZERO, write_json
+from pricing_app.core.price_list import PriceList
 from pricing_app.models import Activation, Snapshot
 from pricing_app.snapshots import snapshot_store
+from pricing_app.snapshots.comparison import day_of_change
 from pricing_app.snapshots.upgrading import upgraded, upgraded_name
 
 _REPRICED = ("savings", "shadow_savings")
@@ -60,7 +60,9 @@ def finish_all() -> None:
         so_far = Selection(end=timezone.now() + timedelta(seconds=1))
         unmoved = _matches(so_far)
         moved = retiming.retime(before) + folding.refold()
-        explanation = write_json(explain(so_far, before, after, unmoved if moved else None))
+        explanation = write_json(
+            _compared(so_far, before, after, comparison_basis(before, after), unmoved if moved else None)
+        )
         Repricing.objects.filter(pk=repricing.pk, explanation=None).update(explanation=explanation)
 
 
@@ -75,10 +77,15 @@ def _activate(repricing: Repricing) -> None:
 
 
 def previous_snapshot() -> Snapshot | None:
-    """The snapshot that was current before this one, not counting the one that this was upgraded from."""
-    current = snapshot_store.current().name
-    earlier = Snapshot.objects.defer("cards").annotate(last=Max("activations__id")).exclude(last=None).order_by("-last")
-    return next((snapshot for snapshot in earlier if upgraded_name(snapshot) != current), None)
+    """Where a roll-back leads. Earlier roll-backs are not retraced, and an upgraded copy stands for its original."""
+    path: list[Snapshot] = []
+    for activation in Activation.objects.select_related("snapshot").defer("snapshot__cards").order_by("id"):
+        latest = [upgraded_name(snapshot) for snapshot in path[-2:]]
+        if (name := upgraded_name(activation.snapshot)) not in latest:
+            path.append(activation.snapshot)
+        elif name != latest[-1]:
+            path.pop()
+    return path[-2] if len(path) > 1 else None
 
 
 def natural_baseline(prices: PriceList) -> int:
@@ -89,12 +96,23 @@ def natural_baseline(prices: PriceList) -> int:
 
 
 def effect(selection: Selection, before: PriceList, after: PriceList) -> dict[str, Any] | None:
-    """`explain`, or None while either list has a long-context threshold that the rollups are not split at."""
-    return None if missing_edges(before) or missing_edges(after) else explain(selection, before, after)
+    """The savings under each list. None while either has a long-context threshold that rollups are not split at.
+
+    Hits are moved to a contract's days only once it is current, so all are valued by the terms of one day.
+    """
+    if missing_edges(before) or missing_edges(after):
+        return None
+    day = day_of_change(before, after)
+    return _compared(selection, before.on(day), after.on(day), comparison_basis(before, after, day))
 
 
-def explain(
-    selection: Selection, before: PriceList, after: PriceList, unmoved: list[Group] | None = None
+def comparison_basis(before: PriceList, after: PriceList, day: date | None = None) -> str:
+    terms = f", with the contracts of {day}" if day and (before.contract_days or after.contract_days) else ""
+    return f"same traffic, new prices: {before.name} to {after.name}{terms}"
+
+
+def _compared(
+    selection: Selection, before: PriceList, after: PriceList, basis: str, unmoved: list[Group] | None = None
 ) -> dict[str, Any]:
     """Compares the same traffic's savings under two price lists. Spend is absent because it does not move.
 
@@ -103,7 +121,6 @@ def explain(
     groups = _matches(selection)
     earlier = groups if unmoved is None else unmoved
     old, new = Accountant(earlier, before), Accountant(groups, after)
-    basis = f"same traffic, new prices: {before.name} to {after.name}"
     models, earlier_by_model = [], split(earlier, attrgetter("served_model"))
     for model, own in sorted(split(groups, attrgetter("served_model")).items()):
         pair = old.totals(earlier_by_model[model]), new.totals(own)

@@ -12,7 +12,7 @@ from evidence_app.core.periods import Grain, steps
 from evidence_app.ledger import rollup_queries, rollups
 from evidence_app.ledger.selection import Selection
 from evidence_app.models import BandEdge
-from pricing_app.core.cards import PriceList
+from pricing_app.core.price_list import PriceList
 
 _BATCH = 2000
 

@@ -15,8 +15,8 @@ from evidence_app.ledger.writer import Cost, cost_of
 from evidence_app.models import CostState, Row
 from evidence_app.models.ledger import UNPRICED_EMBED, source_tokens_of, tokens_of
 from evidence_app.reports.totals import Accountant
-from pricing_app.core.cards import PriceList
 from pricing_app.core.cost import Priced, Unpriced, price
+from pricing_app.core.price_list import PriceList
 from pricing_app.core.usage import Tariff, Tokens, Usage
 from pricing_app.snapshots import snapshot_store
 
@@ -66,7 +66,7 @@ def _lacking(group: Group, accountant: Accountant) -> Iterator[tuple[Tariff, lis
                 price(usage, prices, requests=group.requests, prompt_tokens=length)
                 for prices in (snapshot_store.load(group.snapshot_id), accountant.prices)
             )
-            counted_as, is_priceable = "rows_with_unpriced_fees", _adds_only_fees(then, now)
+            counted_as, is_priceable = "rows_with_unpriced_fees", adds_only_fees(then, now)
             if not (reasons or is_priceable):
                 reasons = [_RATES_MOVED]
         yield usage.tariff, [counted_as, "priceable_rows"] if is_priceable else [counted_as], reasons
@@ -85,7 +85,7 @@ def _reasons(tariff: Tariff, cost: Priced | Unpriced) -> list[str]:
     return [f"no {tool} fee for {tariff.provider}/{tariff.model}" for tool in cost.unpriced_fees]
 
 
-def _adds_only_fees(then: Priced | Unpriced, now: Priced | Unpriced) -> bool:
+def adds_only_fees(then: Priced | Unpriced, now: Priced | Unpriced) -> bool:
     """Whether `now` prices more fees and changes no other charge. Only then may a row move to the later snapshot."""
     if not (isinstance(then, Priced) and isinstance(now, Priced) and {*now.unpriced_fees} < {*then.unpriced_fees}):
         return False
@@ -127,7 +127,7 @@ def _add_fees(rows: Sequence[Row], prices: PriceList) -> int:
     priced = [
         (row.id, prices.snapshot_id, *cost_of(usage, prices))
         for row, usage in _usages(rows)
-        if _adds_only_fees(price(usage, snapshot_store.load(row.snapshot_id)), price(usage, prices))
+        if adds_only_fees(price(usage, snapshot_store.load(row.snapshot_id)), price(usage, prices))
     ]
     return assign(("snapshot_id", *Cost._fields), priced)
 

@@ -2,7 +2,9 @@
 
 import hashlib
 
-from pricing_app.core.cards import PriceList, write_cards
+from pricing_app.core.cards import write_cards
+from pricing_app.core.contracts import laid_over
+from pricing_app.core.price_list import PriceList
 from pricing_app.importers.detect import read_price_file
 from pricing_app.importers.plausibility import KnownNames, doubts
 from pricing_app.snapshots.bundled import BUNDLED_NAME, bundled_cards
@@ -14,7 +16,6 @@ def bundled_with(price_file: bytes | None) -> tuple[PriceList, list[str]]:
     if price_file is None:
         return bundled, []
     given = read_price_file(price_file)
-    cards = {card.key: card for card in (*bundled, *given.cards)}
     name = f"{BUNDLED_NAME} with file#{hashlib.sha256(price_file).hexdigest()[:7]}"
     doubted = [doubt for card in given.cards if card.own for doubt in doubts(card, bundled, KnownNames())]
-    return PriceList(name, write_cards(cards.values())), given.doubts + doubted
+    return PriceList(name, write_cards(laid_over(bundled, given.cards))), given.doubts + doubted

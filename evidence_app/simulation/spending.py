@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from evidence_app.core import figures
-from pricing_app.core.cards import PriceList
 from pricing_app.core.cost import Priced, price
 from pricing_app.core.money import ZERO
+from pricing_app.core.price_list import PriceList
 from pricing_app.core.usage import NO_TOKENS, Usage
 
 
@@ -37,7 +37,7 @@ class Spending:
             return None
         self._tokens += usage.tokens
         card = self._prices.card_for(usage.tariff)
-        is_timed = bool(card and card.periods)
+        is_timed = bool((card and card.periods) or self._prices.change_days(usage.tariff))
         if not isinstance(cost := price(self._prices.timed(usage, at) if is_timed else usage, self._prices), Priced):
             self._counts.update(unpriced_rows=1, unpriced_estimates=is_estimated)
             return None

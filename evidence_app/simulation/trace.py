@@ -21,7 +21,7 @@ from evidence_app.opportunities.sampler import draw_of
 from evidence_app.opportunities.semantic_replay import LoggedQuestion
 from evidence_app.simulation.calls import Call
 from evidence_app.simulation.spending import Spending
-from pricing_app.core.cards import PriceList
+from pricing_app.core.price_list import PriceList
 from pricing_app.core.usage import BATCH, Tariff, Usage
 
 _SAMPLE_BYTES = 24 * 2**20

@@ -6,7 +6,7 @@ from decimal import Decimal
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from django.db.models import Count, Func, IntegerField, Max, Q, Sum, Value
+from django.db.models import Count, Max, Q, Sum
 from msgspec.structs import replace
 
 from cache_app.models import Project
@@ -15,6 +15,7 @@ from evidence_app.core.figures import SOME_REPORTED, with_caveats
 from evidence_app.core.groups import Group
 from evidence_app.core.outcome import Claim, Status, UsageSource, claim_of
 from evidence_app.ledger import tariffs
+from evidence_app.ledger.row_queries import band_number
 from evidence_app.ledger.selection import Selection
 from evidence_app.models import BandEdge, CostState
 from evidence_app.models.ledger import TOKEN_COLUMNS
@@ -23,7 +24,7 @@ from evidence_app.reports.row_json import charge_json
 from evidence_app.reports.totals import Accountant
 from evidence_app.statements.verification import PART_FLAGS, SECTIONS
 from pricing_app.core.cost import CACHE_ITEMS, TOKEN_ITEMS, Charge, price
-from pricing_app.core.money import ZERO
+from pricing_app.core.money import ZERO, digits
 from pricing_app.core.usage import Tokens, Usage
 from pricing_app.snapshots import snapshot_store
 
@@ -101,7 +102,8 @@ def _together(one: Charge, other: Charge) -> Charge:
 def _basis(section: str, key: _LineKey, charge: Charge) -> str:
     carried = f", rate carried from {charge.card.carried_from}" if charge.card.carried_from else ""
     part = _PART_CAVEATS[PART_FLAGS[section]] if key.is_in_part and section in PART_FLAGS else ""
-    return with_caveats(key.snapshot + carried, part, SOME_REPORTED if charge.item == REPORTED_COST else "")
+    discount = f", {digits(charge.card.discount_percent)}% off list" if charge.card.discount_percent else ""
+    return with_caveats(key.snapshot + discount + carried, part, SOME_REPORTED if charge.item == REPORTED_COST else "")
 
 
 def add_savings(lines: StatementLines, groups: Sequence[Group], accountant: Accountant) -> None:
@@ -121,13 +123,7 @@ def add_costs(lines: StatementLines, selection: Selection) -> int:
 
     They come from the rows' tokens, not their stored dollars, so that closing checks one against the other.
     """
-    edges = sorted(BandEdge.objects.values_list("tokens", flat=True))
-    band = Func(
-        "prompt_tokens",
-        Value([edge + 1 for edge in edges]),
-        template="width_bucket(%(expressions)s::int[])",
-        output_field=IntegerField(),
-    )
+    band = band_number(BandEdge.in_order())
     found = list(
         selection.rows()
         .order_by()

@@ -7,8 +7,9 @@ from itertools import compress
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from pricing_app.core.cards import PER_REQUEST_FEE, Band, Card, PriceList
+from pricing_app.core.cards import PER_REQUEST_FEE, Band, Card
 from pricing_app.core.money import PER_MILLION, ZERO
+from pricing_app.core.price_list import PriceList
 from pricing_app.core.proportions import rate_of
 from pricing_app.core.usage import (
     BUCKETS,
@@ -25,6 +26,7 @@ from pricing_app.core.usage import (
     Tariff,
     Tokens,
     Usage,
+    period_parts,
 )
 
 CACHE_ITEMS = ("cache_read", "cache_write", "cache_write_long", CACHED_AUDIO)
@@ -95,6 +97,7 @@ def price(
     For several requests `reported_usd` is a sum too, so either all of them have one or none has. The tariff's fees
     and side calls count once for each request, or once in all if `extras_are_sums` is set.
     """
+    prices = prices.for_tariff(usage.tariff)
     reported_usd = None if prices.has_first_rules else usage.reported_usd
     prompt_tokens = usage.prompt_tokens if prompt_tokens is None else prompt_tokens
     try:
@@ -178,7 +181,7 @@ class _Rates:
         self._tier = tariff.tier
         is_routed = MODEL_ROUTER in tariff.modifiers
         self.router = prices.router_card(tariff.upstream, tariff.provider, tariff.requested_model, is_routed=is_routed)
-        tiers = {period.name: period.tiers for period in card.periods}.get(tariff.period, card.tiers)
+        tiers = {period.name: period.tiers for period in card.periods}.get(period_parts(tariff.period)[0], card.tiers)
         if not (bands := tiers.get(tariff.tier)):
             raise _NoRateError(f"no {tariff.tier} rate for {card.provider}/{card.model}")
         self._scale = PER_MILLION
@@ -255,7 +258,10 @@ def _fee(prices: PriceList, tariff: Tariff, tool: str) -> tuple[Card, Decimal] |
         tools = (tool, _VARIANT_OF.get(tool, tool))
         places = [(prices.own(upstream, provider, name), PER_REQUEST_FEE) for name in tools]
         for name in tools:
-            places += [(card, name), (prices.listed(provider, name), PER_REQUEST_FEE)]
+            places += [
+                (card, name),
+                (prices.discounted(upstream, provider, prices.listed(provider, name)), PER_REQUEST_FEE),
+            ]
     for holder, item in places:
         if holder and item in holder.usd_per_call:
             return holder, holder.usd_per_call[item]

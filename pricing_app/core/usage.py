@@ -3,6 +3,7 @@
 These structs are stored, in journals and cache entries, by position: add fields at the end, with a default.
 """
 
+from datetime import date
 from decimal import Decimal
 from operator import add
 
@@ -69,6 +70,19 @@ SEARCH_UNIT, AUDIO_SECOND, CHARACTER, IMAGE = UNITS = ("search_unit", "audio_sec
 def billed_as(bucket: str) -> str:
     """Names the bucket whose rate applies if this one has none. Providers bill reasoning and audio output as output."""
     return "output" if bucket in ("output", "reasoning", "audio_output") else "input"
+
+
+_TERMS_OF = "terms of "
+
+
+def period_for(name: str, day: date) -> str:
+    """A tariff's `period`: that of its card, such as off-peak, and the day from which its contract's terms held."""
+    return name if day == date.min else f"{name}{name and ', '}{_TERMS_OF}{day}"
+
+
+def period_parts(period: str) -> tuple[str, date]:
+    name, _, day = period.partition(_TERMS_OF)
+    return name.removesuffix(", "), date.fromisoformat(day) if day else date.min
 
 
 class SideCall(Struct, frozen=True, array_like=True):

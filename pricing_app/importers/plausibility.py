@@ -7,14 +7,16 @@ from decimal import Decimal
 from difflib import get_close_matches
 from functools import lru_cache
 
-from pricing_app.core.cards import Card, PriceList
+from pricing_app.core.cards import Card
 from pricing_app.core.money import ZERO, digits
+from pricing_app.core.price_list import PriceList
 from pricing_app.core.usage import BATCH, STANDARD
 
 # In the bundled list, input rates run from $0.001 to $150 a million tokens, and output rates up to $600.
 MIN_RATE, MAX_RATE = Decimal("0.0005"), Decimal(2000)
 MIN_UNLISTED_INPUT_RATE = Decimal("0.01")
 MIN_SHARE_OF_LIST = Decimal("0.02")
+MAX_USUAL_DISCOUNT = 70
 MIN_NAME_SIMILARITY = 0.85
 _TIERS = (STANDARD, BATCH, "flex", "priority", "scale", "ultrafast", "balanced")
 
@@ -32,13 +34,22 @@ def doubts(card: Card, prices: PriceList, known: KnownNames) -> Iterator[str]:
     found = list(_about_size(card))
     if card.own:
         provider = known.providers.get(card.provider, card.provider)
-        listed = prices.listed(provider, card.model) or _in_other_case(card.model, provider, prices)
+        listed = prices.listed(provider, (prices.models_matching(provider, card.model) or [card.model])[0])
         found = found or list(_about_unit(card, listed))
         found += _about_provider_and_tiers(card, prices, known)
         typo = "" if listed else _about_model(card.model, provider, prices)
-        if typo and not known.was_called(card.model):
+        if card.discount_percent is not None:
+            found += _about_discount(card.discount_percent, typo, is_listed=bool(listed))
+        elif typo and not known.was_called(card.model):
             found.append(typo)
     return (f"{card.provider}/{card.model}: {doubt}" for doubt in found)
+
+
+def _about_discount(percent: Decimal, typo: str, *, is_listed: bool) -> Iterator[str]:
+    if not is_listed:
+        yield typo or "no listed model of this provider has such a name, so the discount would apply to nothing."
+    if percent > MAX_USUAL_DISCOUNT:
+        yield f"the discount would be {percent}%. Is that the share that you pay?"
 
 
 def _about_size(card: Card) -> Iterator[str]:
@@ -85,16 +96,6 @@ def _about_model(model: str, provider: str, prices: PriceList) -> str:
     if odd := re.search(r"[^!-~]", model):
         return f"the name holds the character {odd[0]!a}, and no call has named it."
     return ""
-
-
-def _in_other_case(model: str, provider: str, prices: PriceList) -> Card | None:
-    name = _models_by_lower_case(prices, provider).get(model)
-    return prices.listed(provider, name) if name else None
-
-
-@lru_cache(maxsize=64)
-def _models_by_lower_case(prices: PriceList, provider: str) -> dict[str, str]:
-    return {name.lower(): name for name in prices.models_of(provider)}
 
 
 @lru_cache(maxsize=64)

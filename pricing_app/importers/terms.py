@@ -1,8 +1,7 @@
-"""Checks what a file of own rates says besides its rates: currency, dates and anything else that could change them."""
+"""Checks what a file of own rates says besides its rates: its currency, and anything else that could change them."""
 
 import re
 from collections.abc import Iterator
-from datetime import UTC, datetime
 
 from pricing_app.importers import PriceFileError
 
@@ -21,8 +20,12 @@ _OTHER_UNITS = re.compile(
 
 
 def is_term(name: str) -> bool:
-    """Whether a heading, reduced to lower-case letters and digits, names a currency or a date."""
-    return any(kind.fullmatch(name) for kind in (_CURRENCY, _START, _END))
+    """Whether a heading, reduced to lower-case letters and digits, names a currency."""
+    return bool(_CURRENCY.fullmatch(name))
+
+
+def date_column(name: str) -> str | None:
+    return "effective_from" if _START.fullmatch(name) else "effective_to" if _END.fullmatch(name) else None
 
 
 def column_doubts(name: str, heading: str, cells: dict[int, str]) -> Iterator[str]:
@@ -32,11 +35,6 @@ def column_doubts(name: str, heading: str, cells: dict[int, str]) -> Iterator[st
         if _CURRENCY.fullmatch(name):
             if cell.lower() not in _DOLLARS:
                 raise PriceFileError(f"{problem}. Rates must be in US dollars: convert them, and write USD.")
-        elif _START.fullmatch(name):
-            if _is_in_future(cell, problem):
-                raise PriceFileError(f"{problem}, but rates apply as soon as they are imported. Import it on that day.")
-        elif _END.fullmatch(name):
-            raise PriceFileError(f"{problem}, but rates apply until others are imported. Leave it blank.")
         elif not _REMARK.fullmatch(name):
             yield f"{problem}. That column is not known, and would be ignored."
             return
@@ -48,14 +46,3 @@ def remark_doubts(number: int, text: str) -> Iterator[str]:
     """Warns if a title, a comment or a note names another currency or unit."""
     if unit := _OTHER_UNITS.search(text):
         yield f"Row {number} says '{unit[0]}', but rates are read as US dollars per million tokens."
-
-
-def _is_in_future(cell: str, problem: str) -> bool:
-    today = datetime.now(UTC).date()
-    # A spreadsheet rewrites dates in its own order of day and month, which does not matter in an earlier year.
-    if (year := re.search(r"\b20\d\d\b", cell)) and int(year[0]) < today.year:
-        return False
-    try:
-        return datetime.fromisoformat(cell).date() > today
-    except ValueError as error:
-        raise PriceFileError(f"{problem}. Write the date as YYYY-MM-DD.") from error

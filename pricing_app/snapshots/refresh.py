@@ -8,7 +8,7 @@ from pricing_app.importers import PriceFileError
 from pricing_app.importers.detect import MAX_FILE_BYTES
 from pricing_app.models import Snapshot
 from pricing_app.snapshots import snapshot_store
-from pricing_app.snapshots.snapshot_import import import_file
+from pricing_app.snapshots.snapshot_import import draft_of
 
 
 def import_if_new(url: str) -> Snapshot | None:
@@ -23,5 +23,5 @@ def import_if_new(url: str) -> Snapshot | None:
                 break
     if Snapshot.objects.filter(source_digest=hashlib.sha256(content).hexdigest()).exists():
         return None
-    snapshot = import_file(bytes(content)).snapshot
+    snapshot = draft_of(bytes(content)).save(by="the scheduled refresh")
     return None if snapshot_store.is_current(snapshot) else snapshot

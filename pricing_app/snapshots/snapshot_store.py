@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from django.db import transaction
 
-from pricing_app.core.cards import PriceList
+from pricing_app.core.price_list import PriceList
 from pricing_app.models import Activation, Snapshot
 from pricing_app.snapshots.bundled import BUNDLED_NAME, bundled_cards
 

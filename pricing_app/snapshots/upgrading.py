@@ -2,7 +2,8 @@
 
 from msgspec.structs import replace
 
-from pricing_app.core.cards import RULES, Band, Card, PriceList, Tiers, write_cards
+from pricing_app.core.cards import RULES, Band, Card, Tiers, write_cards
+from pricing_app.core.price_list import PriceList
 from pricing_app.core.usage import BATCH, PARTS, STANDARD, UPLIFTS
 from pricing_app.importers.corrections import corrected
 from pricing_app.models import Snapshot

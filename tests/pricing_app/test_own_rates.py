@@ -24,9 +24,9 @@ SAVED_AS = {
         for encoding in ("utf-8", "cp1252", "utf-16")
     },
     "a zero-width space": CLEAN.replace("mini", "mini\u200b").encode(),
-    "dollars, already in force": (
+    "dollars, and no dates": (
         f"Dollars per 1,000,000 tokens\n{HEADER},cache_read_per_mtok,Currency,effective_from,effective_to,Region\n"
-        "openai,gpt-4o-mini,0.12,0.48,0.06,USD,2020-01-01,,\nlocal,llama,1.125,10,,,3/11/2020,,\n"
+        "openai,gpt-4o-mini,0.12,0.48,0.06,USD,,,\nlocal,llama,1.125,10,,,-,9999-12-31,\n"
     ).encode(),
     "letter case": CLEAN.upper().encode(),
     "spaces, symbols and a note": (
@@ -64,9 +64,15 @@ def test_it_gives_the_clean_files_cards(content):
         ("provider,model,input_per_mtok\na,m,1", "lacks the column output_per_mtok"),
         (f"{HEADER},Currency\na,m,1,2,USD\na,n,1,2,EUR", "Row 3: Currency is 'EUR'. Rates must be in US dollars"),
         (f"{HEADER} (€)\na,m,1,2", "must be in US dollars"),
-        (f"{HEADER},effective_from\na,m,1,2,2999-01-01", "Row 2: effective_from is '2999-01-01', but rates apply as"),
-        (f"{HEADER},Start date\na,m,1,2,01/02/2099", "Write the date as YYYY-MM-DD"),
-        (f"{HEADER},Valid until\na,m,1,2,2020-01-01", "Row 2: Valid until is '2020-01-01', but rates apply until"),
+        (f"{HEADER},effective_from\na,m,1,2,soon", "Row 2: effective_from is 'soon', which is not a day"),
+        (f"{HEADER},Start date\na,m,1,2,01/02/2099", "either of two days. Write the date as YYYY-MM-DD"),
+        (f"{HEADER},From,Valid until\na,m,1,2,2020-01-02,2020-01-01", "Row 2: it ends on 2020-01-01, before"),
+        (f"{HEADER},effective_to\na,m,1,2,2020-01-02\na,m,1,2,2020-01-03", "Row 3: m has another effective_to"),
+        (f"{HEADER},discount_percent\na,m,1,2,10", "Row 2: give either"),
+        ("provider,model,discount_percent,tier\na,m,10,batch", "which is for every tier"),
+        ("provider,model,discount_percent\na,m,101", "from 0 to 100"),
+        ("provider,model,discount_percent\na,m,$10", "not a percentage"),
+        ("provider,model,discount_percent\na,m,-5", "not a percentage"),
         (f"{HEADER}\na,gpt-*,1,2", "is a pattern"),
         (HEADER, "no rates"),
         ("", "neither a LiteLLM price list nor a CSV"),

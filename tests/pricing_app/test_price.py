@@ -11,9 +11,10 @@ from msgspec.structs import replace
 
 from cache_app.providers import DIALECTS
 from cache_app.upstream.addresses import modifiers_at
-from pricing_app.core.cards import PriceList, write_cards
+from pricing_app.core.cards import write_cards
 from pricing_app.core.cost import Priced, Unpriced, price
 from pricing_app.core.money import digits, display
+from pricing_app.core.price_list import PriceList
 from pricing_app.core.usage import SideCall, Tariff, Tokens, Usage
 from pricing_app.importers.litellm import read_litellm
 from pricing_app.importers.tool_fees import TOOL_CARDS

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from cache_app.upstream.addresses import modifiers_at, provider_at
-from pricing_app.core.cards import PriceList
 from pricing_app.core.cost import Priced, price
+from pricing_app.core.price_list import PriceList
 from pricing_app.core.usage import BUCKETS, Tariff, Tokens, Usage
 from pricing_app.importers.detect import read_price_file
 from pricing_app.snapshots.bundled import BUNDLED_NAME, bundled_cards

@@ -14,7 +14,8 @@ from cache_app.models import Project, ProxyKey
 from evidence_app.core.ids import new_id
 from evidence_app.core.outcome import Kind, Outcome, Status, UsageSource
 from evidence_app.ledger.writer import save_outcomes
-from pricing_app.core.cards import Band, Card, PriceList, write_cards
+from pricing_app.core.cards import Band, Card, write_cards
+from pricing_app.core.price_list import PriceList
 from pricing_app.core.usage import Tariff, Tokens, Usage
 from pricing_app.snapshots import snapshot_store
 from tests.support.people import API

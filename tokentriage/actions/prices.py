@@ -1,7 +1,9 @@
 """Imports, activates and compares prices, for the command, the API, the pages and the admin."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
+from datetime import date
+from typing import Any
 
 from django.shortcuts import get_object_or_404
 from kombu.exceptions import OperationalError as BrokerError
@@ -9,22 +11,49 @@ from kombu.exceptions import OperationalError as BrokerError
 from cache_app.models import Upstream
 from evidence_app import tasks
 from evidence_app.models import Repricing, StoredTariff
-from evidence_app.repricing import activation
-from pricing_app.core.cards import Card, PriceList
+from evidence_app.repricing import activation, previews
+from pricing_app.core.cards import Card
 from pricing_app.core.money import write_json
+from pricing_app.core.names import undated
+from pricing_app.core.price_list import PriceList
 from pricing_app.importers.plausibility import KnownNames
 from pricing_app.models import Snapshot
 from pricing_app.snapshots import snapshot_store
-from pricing_app.snapshots.snapshot_import import Imported, import_file
+from pricing_app.snapshots.comparison import CardChange, changes
+from pricing_app.snapshots.snapshot_import import Draft, draft_of
 from pricing_app.snapshots.upgrading import upgraded
 from tokentriage.auth import audit
 
 
-def import_prices(content: bytes, by: str, *, confirmed: bool, replace_own: bool) -> Imported:
+def read_prices(content: bytes, *, confirmed: bool, replace_own: bool) -> Draft:
     known = KnownNames(_providers_by_upstream(), _was_called)
-    imported = import_file(content, confirmed=confirmed, replace_own=replace_own, known=known)
-    audit.record(by, "imported", imported.snapshot, confirmed=confirmed, replace_own=replace_own)
-    return imported
+    return draft_of(content, confirmed=confirmed, replace_own=replace_own, known=known)
+
+
+def import_prices(draft: Draft, file_name: str, by: str, **options: bool) -> Snapshot:
+    snapshot = draft.save(file_name, by)
+    audit.record(by, "imported", snapshot, **options)
+    return snapshot
+
+
+def rate_changes(before: PriceList, after: PriceList, first: Collection[str] = ()) -> list[CardChange]:
+    """The rates that differ. Those of the models in `first`, or of their undated names, lead."""
+    leading = {name for model in first for name in (model, undated(model))}
+    return sorted(changes(before, after, _providers_by_upstream()), key=lambda one: one.card.model not in leading)
+
+
+def preview(
+    before: PriceList, after: PriceList, project_ids: tuple[int, ...] | None = None
+) -> tuple[list[CardChange], dict[str, Any]]:
+    """The rates that would change, with the models in use first, and what that would do to the last 30 days."""
+    effect = previews.of_new_prices(before, after, project_ids)
+    return rate_changes(before, after, [line["model"] for line in effect["cost"]["models"]]), effect
+
+
+def rates_in_force(upstream: str, model: str, day: date) -> Card | None:
+    """The card that would price a call to this upstream, for this model or deployment, on that day."""
+    tariff = get_object_or_404(Upstream, name=upstream).target().tariff(model, "")
+    return snapshot_store.current().on(day).card_for(tariff)
 
 
 def activate(snapshot: Snapshot, by: str) -> Snapshot:

@@ -8,20 +8,21 @@ from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import serializers, viewsets
 from rest_framework.decorators import action
+from rest_framework.exceptions import NotFound
 from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from evidence_app.models import Repricing
-from evidence_app.repricing import activation
+from evidence_app.repricing import activation, previews
 from evidence_app.repricing.unpriced import unpriced_models
 from pricing_app.core.cards import Card
 from pricing_app.core.money import json_number
 from pricing_app.importers import PriceFileError
 from pricing_app.models import Snapshot
 from pricing_app.snapshots import snapshot_store
-from pricing_app.snapshots.comparison import CardChange, changes, flat_rates
+from pricing_app.snapshots.comparison import CardChange, flat_rates
 from pricing_app.snapshots.snapshot_import import ImplausibleRatesError
 from tokentriage.actions import prices
 from tokentriage.actions.errors import Conflict
@@ -29,6 +30,7 @@ from tokentriage.api.formats import JsonParser
 from tokentriage.auth.access import SEE_DOLLARS, granted
 from tokentriage.serializers.base import MAX_ID, Strict
 from tokentriage.serializers.filters import Filters
+from tokentriage.serializers.prices import RateLookup
 
 
 class _Prices(APIView):
@@ -71,6 +73,7 @@ class ImportOptions(Strict):
     confirm = serializers.BooleanField(default=False, help_text="Import rates that look implausible.")
     replace_own = serializers.BooleanField(default=False, help_text="Drop own rates that this file does not have.")
     activate = serializers.BooleanField(default=True)
+    dry_run = serializers.BooleanField(default=False, help_text="Only say what would change.")
 
 
 class RateSearch(Strict):
@@ -89,7 +92,19 @@ class Comparison(Filters):
 
 def _card_json(card: Card, basis: str) -> dict[str, Any]:
     origin = {"own_rate": card.own, "carried_from": card.carried_from or None, "basis": basis}
-    return {"provider": card.provider, "model": card.model, **origin}
+    terms = {"effective_from": card.effective_from, "effective_to": card.effective_to}
+    return {
+        "provider": card.provider,
+        "model": card.model,
+        "discount_percent": json_number(card.discount_percent),
+        **terms,
+        **origin,
+    }
+
+
+def _rates_json(card: Card, basis: str) -> dict[str, Any]:
+    rates = [{"rate": rate, unit: json_number(value)} for (rate, unit), value in flat_rates(card).items()]
+    return _card_json(card, basis) | {"rates": rates}
 
 
 def _change_json(change: CardChange, basis: str) -> dict[str, Any]:
@@ -106,34 +121,40 @@ class Snapshots(viewsets.ReadOnlyModelViewSet, _Prices):
     @extend_schema(
         parameters=[ImportOptions],
         request={"application/json": OpenApiTypes.OBJECT, "text/csv": OpenApiTypes.STR},
-        responses={201: ImportedSnapshotSerializer},
+        responses={200: OpenApiTypes.OBJECT, 201: ImportedSnapshotSerializer},
     )
     def create(self, request: Request) -> Response:
         """Imports a LiteLLM price list or a CSV of own rates, sent as the body or as the form field `file`."""
         options = ImportOptions.parse(request.query_params)
-        if request.content_type.startswith("multipart/"):
-            content = upload.read() if (upload := request.FILES.get("file")) else b""
-        else:
+        by, file_name = granted(request).name, ""
+        if not request.content_type.startswith("multipart/"):
             content = request.body
+        elif upload := request.FILES.get("file"):
+            content, file_name = upload.read(), str(upload.name)
+        else:
+            content = b""
+        asked = {"confirmed": options["confirm"], "replace_own": options["replace_own"]}
         try:
-            imported = prices.import_prices(
-                content, granted(request).name, confirmed=options["confirm"], replace_own=options["replace_own"]
-            )
+            draft = prices.read_prices(content, **asked)
         except ImplausibleRatesError as error:
             raise Conflict(f"{error}\nNothing was imported. If they are right, add ?confirm=true.") from error
         except PriceFileError as error:
             raise serializers.ValidationError({"detail": str(error)}) from error
-        snapshot = self._activate(imported.snapshot) if options["activate"] else imported.snapshot
-        context = {"warnings": prices.unmatched_providers(imported.cards)}
-        return Response(ImportedSnapshotSerializer(snapshot, context=context).data, status=201)
+        warnings = prices.unmatched_providers(draft.given)
+        if options["dry_run"]:
+            changed, effect = prices.preview(draft.current, draft.prices)
+            results = [_change_json(change, f"{draft.current.name} to {draft.prices.name}") for change in changed]
+            return Response({"results": results, "last_30_days": effect, "warnings": warnings})
+        snapshot = prices.import_prices(draft, file_name, by, **asked)
+        snapshot = self._activate(snapshot) if options["activate"] else snapshot
+        return Response(ImportedSnapshotSerializer(snapshot, context={"warnings": warnings}).data, status=201)
 
     @extend_schema(parameters=[RateSearch], responses=OpenApiTypes.OBJECT)
     @action(detail=True)
     def rates(self, request: Request, pk: str) -> Response:
         options, price_list = RateSearch.parse(request.query_params), snapshot_store.load(self.get_object().pk)
         results = [
-            _card_json(card, price_list.name)
-            | {"rates": [{"rate": rate, unit: json_number(value)} for (rate, unit), value in flat_rates(card).items()]}
+            _rates_json(card, price_list.name)
             for card in islice(price_list.search(options["search"]), options["limit"])
         ]
         return Response({"results": results, "next": None})
@@ -145,7 +166,9 @@ class Snapshots(viewsets.ReadOnlyModelViewSet, _Prices):
         filters = Comparison.read(request.query_params, granted(request))
         after = snapshot_store.load(self.get_object().pk)
         before = prices.baseline(after, filters.validated_data.get("against"))
-        results = [_change_json(change, f"{before.name} to {after.name}") for change in changes(before, after)]
+        results = [
+            _change_json(change, f"{before.name} to {after.name}") for change in prices.rate_changes(before, after)
+        ]
         effect = activation.effect(filters.selection, before, after)
         return Response(
             {"before": before.name, "after": after.name, "effect": effect, "results": results, "next": None}
@@ -161,7 +184,7 @@ class Snapshots(viewsets.ReadOnlyModelViewSet, _Prices):
     def rollback(self, request: Request) -> Response:
         """Activates the snapshot that was current before this one."""
         if not (snapshot := activation.previous_snapshot()):
-            raise Conflict("No other snapshot has been current.")
+            raise Conflict("There is no earlier snapshot to go back to.")
         return Response(self.get_serializer(self._activate(snapshot)).data)
 
     def _activate(self, snapshot: Snapshot) -> Snapshot:
@@ -177,6 +200,17 @@ class Repricings(viewsets.ReadOnlyModelViewSet, _Prices):
     lookup_value_regex = r"[0-9]{1,18}"
 
 
+class RatesInForce(_Prices):
+    """The rates that a call would get, with contracts applied."""
+
+    @extend_schema(parameters=[RateLookup], responses=OpenApiTypes.OBJECT)
+    def get(self, request: Request) -> Response:
+        asked = RateLookup.parse(request.query_params)
+        if not (card := prices.rates_in_force(asked["upstream"], asked["model"], asked["on"])):
+            raise NotFound(f"This model has no price at {asked['upstream']} on {asked['on']}.")
+        return Response(_rates_json(card, f"in force on {asked['on']} @ {snapshot_store.current().name}"))
+
+
 class UnpricedModels(_Prices):
     """The models whose rows or hits have no price."""
 
@@ -188,12 +222,16 @@ class UnpricedModels(_Prices):
 
 class BackfillRequest(Strict):
     model = serializers.CharField(required=False, max_length=256)
+    dry_run = serializers.BooleanField(default=False, help_text="Only say what would be added to spend.")
 
 
 class Backfill(_Prices):
     """Queues the pricing, under the current snapshot, of rows that had no price."""
 
-    @extend_schema(request=BackfillRequest, responses={202: None})
+    @extend_schema(request=BackfillRequest, responses={200: OpenApiTypes.OBJECT, 202: None})
     def post(self, request: Request) -> Response:
-        prices.backfill(BackfillRequest.parse(request.data).get("model"), granted(request).name)
+        asked = BackfillRequest.parse(request.data)
+        if asked["dry_run"]:
+            return Response(previews.of_backfill(asked.get("model")))
+        prices.backfill(asked.get("model"), granted(request).name)
         return Response(status=202)

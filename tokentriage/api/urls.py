@@ -48,6 +48,7 @@ urlpatterns = [
     path("opportunities", opportunities.Opportunities.as_view()),
     path("opportunities/<slug:opportunity_id>/try", opportunities.Adopt.as_view(as_trial=True)),
     path("opportunities/<slug:opportunity_id>/apply", opportunities.Adopt.as_view()),
+    path("prices/rates", prices.RatesInForce.as_view()),
     path("prices/unpriced", prices.UnpricedModels.as_view()),
     path("prices/backfill", prices.Backfill.as_view()),
     path("exports/requests.csv", exports.RequestsCsv.as_view()),

@@ -46,7 +46,9 @@ FIELDS: dict[str, dict[Roles, str]] = {
         _ADMIN: f"id project {_ORIGIN} endpoint expires_at size_bytes packed",
         _NOBODY: "fingerprint end_users",
     },
-    "pricing_app.Snapshot": {_FINANCE: "id name created_at model_count source_digest list_name cards rules"},
+    "pricing_app.Snapshot": {
+        _FINANCE: "id name created_at model_count source_digest file_name imported_by list_name cards rules"
+    },
     "pricing_app.Activation": {_FINANCE: "id snapshot activated_at"},
     "evidence_app.Row": {
         _FINANCE: f"""id project {_ORIGIN} rule_id endpoint upstream stream status kind reason not_stored http_status

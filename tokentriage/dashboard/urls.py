@@ -40,6 +40,7 @@ urlpatterns = [
     path("statements/<int:pk>/restate", statements.restate, name="restate"),
     path("prices", prices.index, name="prices"),
     path("prices/upload", prices.upload, name="upload_prices"),
+    path("prices/contract", prices.add_contract, name="add_contract"),
     path("prices/backfill", prices.backfill, name="backfill"),
     path("prices/<int:pk>", prices.detail, name="snapshot"),
     path("prices/<int:pk>/activate", prices.activate, name="activate"),

@@ -21,7 +21,7 @@ from evidence_app.opportunities.template_search import templates_in
 from evidence_app.repricing import activation
 from pricing_app.models import Activation
 from pricing_app.snapshots import snapshot_store
-from pricing_app.snapshots.snapshot_import import import_file
+from pricing_app.snapshots.snapshot_import import draft_of
 from tokentriage.demo import help_centre
 from tokentriage.demo.traffic import DAYS, Request, answer_to
 from tokentriage.models import Membership, Role
@@ -70,7 +70,7 @@ def find_opportunities() -> None:
 
 
 def change_prices(at: float) -> None:
-    activation.request(import_file(_AGREED_RATES).snapshot, "the demo")
+    activation.request(draft_of(_AGREED_RATES).save("agreed-rates.csv", "the demo"), "the demo")
     activation.finish_all()
     moment = datetime.fromtimestamp(at, UTC)
     Activation.objects.filter(snapshot_id=snapshot_store.current().snapshot_id).update(activated_at=moment)

@@ -16,9 +16,9 @@ from cache_app.providers.stored_objects import NewBatch
 from cache_app.storage.pipelined import Script, UnavailableError
 from cache_app.upstream.target import Target
 from evidence_app.ledger.budget_spend import budget_charge
-from pricing_app.core.cards import PriceList
 from pricing_app.core.cost import Priced, price
 from pricing_app.core.money import display
+from pricing_app.core.price_list import PriceList
 from pricing_app.core.usage import BATCH, Tariff, Tokens, Usage
 from tokentriage.proxy.forward import CallResult
 from tokentriage.proxy.request import ParsedRequest
@@ -139,8 +139,10 @@ def _ample_cost(request: ParsedRequest, target: Target, input_tokens: int) -> in
     if isinstance(dialect, NewBatch):
         return sum(_ample_batch_cost(request, target, one) for one in request.cacheability.workloads or () if one.calls)
     tariff = dialect.asked_tariff(request.fields, target.tariff(request.model, request.route.path))
-    if (usage := dialect.ample_usage(request.fields, tariff)) and isinstance(price(usage, prices), Priced):
-        return _charge(usage, prices)
+    if usage := dialect.ample_usage(request.fields, tariff):
+        usage = prices.timed(usage, request.started_at)
+        if isinstance(price(usage, prices), Priced):
+            return _charge(usage, prices)
     output = parameters.output_limit if dialect.generates_text else 0
     output = _most_output(tariff, prices) if output is None else output
     input_tokens |= (1 << input_tokens.bit_length()) - 1 >> 4  # Rounded up, so that like calls share a cached price.
@@ -148,14 +150,14 @@ def _ample_cost(request: ParsedRequest, target: Target, input_tokens: int) -> in
     if request.cacheability.bypass in _UNSEEN_INPUT:
         unseen, tariff = _UNSEEN_INPUT_TOKENS, replace(tariff, fees=dialect.likely_fees(request.fields))
     tokens = Tokens(2 * input_tokens + unseen, output=min(output * parameters.choices, _MAX_OUTPUT_TOKENS))
-    return _ample_charge(Usage(tariff, tokens), prices)
+    return _ample_charge(prices.timed(Usage(tariff, tokens), request.started_at), prices)
 
 
 def _ample_batch_cost(request: ParsedRequest, target: Target, workload: Workload) -> int:
     tariff = replace(target.tariff(workload.model, request.route.path), tier=BATCH)
     output = workload.output_limits + workload.unlimited_outputs * _most_output(tariff, request.prices)
     mean = Tokens(2 * workload.input_tokens // workload.calls + 1, output=output // workload.calls)
-    return _charge(Usage(tariff, mean), request.prices) * workload.calls
+    return _charge(request.prices.timed(Usage(tariff, mean), request.started_at), request.prices) * workload.calls
 
 
 def _most_output(tariff: Tariff, prices: PriceList) -> int:

@@ -18,9 +18,9 @@ from evidence_app.journal.writer import frame
 from evidence_app.opportunities.replay import MAX_TEXT_BYTES, Event, Text
 from evidence_app.opportunities.sample_store import Sampled
 from evidence_app.opportunities.sampler import draw_of
-from pricing_app.core.cards import PriceList
 from pricing_app.core.cost import Priced, price
 from pricing_app.core.money import digits
+from pricing_app.core.price_list import PriceList
 from pricing_app.core.usage import Usage
 from tokentriage.proxy.forward import CallResult
 from tokentriage.proxy.request import ParsedRequest

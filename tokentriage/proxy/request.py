@@ -20,7 +20,7 @@ from cache_app.tenancy.callers import Caller
 from cache_app.upstream.client import Headers
 from evidence_app.core.ids import new_id
 from evidence_app.core.outcome import Kind
-from pricing_app.core.cards import PriceList
+from pricing_app.core.price_list import PriceList
 from tokentriage.proxy import credentials
 from tokentriage.proxy.credentials import NO_ACCOUNT, OwnAccount
 from tokentriage.proxy.http.exchange import Client

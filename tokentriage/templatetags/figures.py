@@ -12,6 +12,7 @@ from django.utils.html import format_html_join
 
 from evidence_app.statements import wording
 from pricing_app.core import money
+from pricing_app.core.cards import Card
 
 _known_zones = cache(available_timezones)
 register = template.Library()
@@ -43,6 +44,16 @@ def rate(value: Decimal | int | None, unit: str) -> str:
     if unit == "multiplier":
         return f"×{money.digits(Decimal(value))}"
     return f"{exact_usd(value)} a call" if unit == "usd_per_call" else exact_usd(value)
+
+
+@register.filter
+def terms(card: Card) -> str:
+    """What sets a card apart from the list's, as in "10% off list, from 2027-01-01"."""
+    kind = "own rate" if card.own else ""
+    if card.discount_percent is not None:
+        kind = f"{money.digits(card.discount_percent)}% off list"
+    days = (f"{word} {day}" for word, day in (("from", card.effective_from), ("until", card.effective_to)) if day)
+    return ", ".join(filter(None, (kind, *days)))
 
 
 @register.filter

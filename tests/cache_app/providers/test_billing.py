@@ -4,8 +4,8 @@ from decimal import Decimal
 
 import pytest
 
-from pricing_app.core.cards import PriceList
 from pricing_app.core.cost import Unpriced, price
+from pricing_app.core.price_list import PriceList
 from pricing_app.core.usage import Tariff
 from pricing_app.snapshots.bundled import BUNDLED_NAME, bundled_cards
 from tests.support import replies

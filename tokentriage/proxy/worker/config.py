@@ -19,7 +19,7 @@ from cache_app.tenancy.callers import Keyring
 from cache_app.tenancy.directory import Directory
 from evidence_app.calibration.active_licences import licensed_criteria
 from evidence_app.core.outcome import Kind
-from pricing_app.core.cards import PriceList
+from pricing_app.core.price_list import PriceList
 from pricing_app.snapshots import snapshot_store
 
 POLL_SECONDS = 0.25

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from tests.support.browsing import PHONE
 
-PAGES = ["./", "./?connect", "upstreams", "opportunities", "evidence", "review", "statements", "prices", "prices/2?search=gpt-4o-mini", "rules", "admin/"]  # fmt: skip
+PAGES = ["./", "./?connect", "upstreams", "opportunities", "evidence", "review", "statements", "prices", "prices/2?search=gpt-4o-mini", "prices/1", "prices/backfill", "rules", "admin/"]  # fmt: skip
 LISTS = ["requests?status=miss&tag=alerts", "entries?project=billing"]
 
 

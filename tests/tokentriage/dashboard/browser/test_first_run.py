@@ -1,7 +1,9 @@
 """A new installation: its administrator, its empty pages, and its first requests."""
 
+import itertools
 import re
 import subprocess
+from decimal import Decimal
 
 import pytest
 from playwright.sync_api import expect
@@ -163,3 +165,36 @@ def test_an_upstream_added_with_a_fallback_shows_its_failures(owner, installatio
     expect(page.get_by_text("It went to west after east failed.")).to_be_visible()
     expect(page.get_by_text("east: status 429")).to_be_visible()
     expect(owner.open("./?connect").get_by_text("/u/west").first).to_be_visible()
+
+
+def test_a_contract_is_refused_then_previewed_activated_looked_up_and_rolled_back(owner, installation):
+    tenant = installation.tenant()
+    tenant.send(question("Before the contract?"))
+    tenant.stats(requests=1)
+    page = owner.open("prices")
+    page.get_by_label("Percent off list").fill("110")
+    page.get_by_label("First day").fill("2027-01-01")
+    owner.press("Preview the contract")
+    expect(page.get_by_role("alert")).to_contain_text("from 0 to 100")
+    page.get_by_label("Percent off list").fill("10")
+    owner.press("Preview the contract")
+    expect(page.get_by_role("region", name="Effect on cost")).to_contain_text("gpt-4o-mini")
+    first = page.get_by_role("region", name="Rates that differ").locator("tbody tr").first
+    expect(first).to_contain_text(re.compile(r"10% off list, from 2027-01-01.*input \$0.15 → \$0.135"))
+    assert not owner.flaws()
+
+    def cost(text):
+        return installation.row(tenant.send(question(text)))["cost"]["usd"]
+
+    assert cost("While it is only previewed?") == Decimal("0.00039")
+    owner.press("Activate")
+    numbers = itertools.count()
+    eventually(lambda: cost(f"Under the contract, {next(numbers)}?") == Decimal("0.000351"))
+    owner.open("prices")
+    page.get_by_label("Model or deployment").fill("gpt-4o-mini")
+    owner.press("Look up")
+    expect(page.get_by_role("region", name="Rates in force")).to_contain_text("$0.135")
+    assert not owner.flaws()
+    owner.follow("Roll back…")
+    owner.press("Activate")
+    expect(owner.open("prices").get_by_text("Every call is priced at list.")).to_be_visible()
