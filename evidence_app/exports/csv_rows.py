@@ -16,7 +16,7 @@ import msgspec
 from django.db.models import QuerySet, TextField
 from django.db.models.expressions import RawSQL
 
-from cache_app.models import Project
+from cache_app.models import Project, ProxyKey, Rule
 from evidence_app.core.figures import saving_basis
 from evidence_app.core.outcome import Claim, Status
 from evidence_app.exports.row_batches import batches
@@ -33,13 +33,14 @@ from pricing_app.snapshots import snapshot_store
 # Each figure has its own column, so that summing one gives exactly one figure.
 _FIGURES = (
     *("spend", "licensed_saving", "excluded_saving", "shadow_saving", "provider_discount", "metacost"),
-    "provider_reported_cost",
+    *("provider_reported_cost", "partial_saving"),
 )
 _HEADER = (
     *("id", "created_at", "project", "key", "rule", "tags", "endpoint", "upstream", "model", "served_model"),
     *("namespace", "provider_request_id", "status", "kind", "similarity", "reason", "http_status", "error"),
     *("duration_ms", "usage_source", "source_request", *TOKEN_COLUMNS, *SOURCE_TOKEN_COLUMNS),
     *(f"{figure}_{part}" for figure in _FIGURES for part in ("usd", "basis")),
+    *("key_name", "rule_name"),
 )
 _AMOUNTS = ("cost_usd", "discount_usd", "embed_usd", "reported_usd")
 _MAX_REMEMBERED = 10_000
@@ -94,6 +95,7 @@ _SELECTED = (
     *_SHAPE.values(),
 )
 _SHAPE_AT, _SOURCE_TARIFF_AT = len(_SELECTED) - len(_SHAPE), _Shape._fields.index("source_tariff_id")
+_key_and_rule = itemgetter(_SELECTED.index("concat(key_id, ',', rule_id)"))
 _tariff_ids = itemgetter(*(place for place, column in enumerate(_SELECTED) if column.endswith("tariff_id::text")))
 
 
@@ -109,6 +111,8 @@ class _Writer:
         self._prices = snapshot_store.current()
         self._terms: dict[str, Tariff] = {}
         self._patterns: dict[tuple[Any, ...], str] = {}
+        self._names: dict[str, str] = {}
+        """The cells of a key's and a rule's names, by those of their ids."""
 
     def lines(self, batch: Sequence[Any]) -> bytes:
         self._prepare(batch)
@@ -133,7 +137,8 @@ class _Writer:
                 f"{namespace and as_cell(namespace)},{provider_id and as_cell(provider_id)},"
                 f"{shape[0]},{shape[1] or ''},{'' if similarity is None else similarity},"
                 f"{reason and _cells(reason)},{http_status},{error and _cells(error)},"
-                f"{call},{counts},{source_counts},{pattern.format(cost, discount, embed, reported, saved)}\r\n"
+                f"{call},{counts},{source_counts},{pattern.format(cost, discount, embed, reported, saved)},"
+                f"{self._names[key_and_rule]}\r\n"
             )
         return "".join(lines).encode()
 
@@ -141,6 +146,12 @@ class _Writer:
         if len(self._patterns) > _MAX_REMEMBERED:
             self._patterns.clear()
             self._terms.clear()
+            self._names.clear()
+        if unnamed := [ids.split(",") for ids in set(map(_key_and_rule, batch)) - self._names.keys()]:
+            keys = dict(ProxyKey.objects.filter(pk__in={key for key, _ in unnamed}).values_list("id", "name"))
+            rules = dict(Rule.objects.filter(pk__in={rule for _, rule in unnamed if rule}).values_list("id", "name"))
+            for key, rule in unnamed:
+                self._names[f"{key},{rule}"] = _cells(keys[int(key)], rules.get(int(rule or 0), ""))
         if unknown := {name for ids in set(map(_tariff_ids, batch)) for name in ids if name} - self._terms.keys():
             self._terms |= {str(name): tariff for name, tariff in tariffs.load(map(UUID, unknown)).items()}
         self._snapshot_names = snapshot_store.names()
@@ -178,6 +189,7 @@ def _pattern(receipt: Receipt) -> str:
         (discount, receipt.provider_discount),
         (cost, receipt.cost) if is_judging else (embed, receipt.embed_cost),
         (reported, receipt.reported_cost),
+        (saved, receipt.partly_saved),
     )
     return ",".join(
         f"{place},{as_cell(figure.basis).replace('{', '{{').replace('}', '}}')}" if figure else ","

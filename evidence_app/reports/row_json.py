@@ -66,7 +66,12 @@ def charge_json(charge: Charge, basis: str, *, as_discount: bool = False) -> dic
     if as_discount:
         rates[f"uncached_{unit}"] = json_number(charge.uncached_usd_each * charge.quoted_for)
         usd = charge.count * charge.uncached_usd_each - usd
-    card = {"provider": charge.card.provider, "model": charge.card.model, "own_rate": charge.card.own}
+    card = {
+        "provider": charge.card.provider,
+        "model": charge.card.model,
+        "own_rate": charge.card.own,
+        "tier": charge.tier or None,
+    }
     return card | {"item": charge.item, "count": charge.count, **rates, "usd": json_number(usd), "basis": basis}
 
 

@@ -49,6 +49,7 @@ class _LineKey(NamedTuple):
     is_in_part: bool
     snapshot: str
     card: str
+    tier: str
     order: int
     item: str
     rates: tuple[Decimal, ...]
@@ -78,7 +79,7 @@ class StatementLines:
             uncached = charge.uncached_usd_each if is_discount else ZERO
             rates = () if charge.item == REPORTED_COST else (charge.usd_each, uncached)
             project = self._slugs[project_id]
-            key = _LineKey(project, kind, is_in_part, snapshot, charge.card.key, order, charge.item, rates)
+            key = _LineKey(project, kind, is_in_part, snapshot, charge.card.key, charge.tier, order, charge.item, rates)
             lines[key] = _together(lines[key], charge) if key in lines else charge
 
     def as_json(self) -> dict[str, list[dict[str, Any]]]:

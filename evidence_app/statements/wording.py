@@ -26,7 +26,7 @@ def estimate_of(figure: Mapping[str, Any]) -> str:
     part = figure.get("estimated_part")
     if not part or not part["usd"]:
         return ""
-    calls = f"{part['rows']:,} {'call' if part['rows'] == 1 else 'calls'}"
+    calls = _counted(part["rows"], "call")
     return f"Includes {display(part['usd'])} estimated for {calls} that ended without full usage."
 
 
@@ -63,15 +63,19 @@ def facts_of(statement: Any) -> Iterator[tuple[str, str]]:
         name = f"{model['provider']}/{model['model']}"
         fees = model.get("rows_with_unpriced_fees", 0), model.get("hits_with_unpriced_fees", 0)
         if model["rows"] or model["hits"] or not any(fees):
-            yield "Unpriced", f"{name}: {model['rows']:,} calls, {model['hits']:,} hits"
+            yield "Unpriced", f"{name}: {_counted(model['rows'], 'call')}, {_counted(model['hits'], 'hit')}"
         if any(fees):
-            yield "Unpriced fees", f"{name}: {fees[0]:,} calls, {fees[1]:,} hits"
+            yield "Unpriced fees", f"{name}: {_counted(fees[0], 'call')}, {_counted(fees[1], 'hit')}"
     for gap in statement.get("gaps", ()):  # A statement never changes, and not all were closed with these.
         yield "Gap", f"{gap['rows']:,} rows from {_time(gap['start'])} are missing: {gap['cause']}"
     yield "Closed", f"{_time(statement['closed_at'])} by {statement['closed_by']}"
     if statement["restates"]:
         yield "Restates", f"Statement {statement['restates']['id']}, priced at {statement['restates']['snapshot']}"
     yield "SHA-256", statement["sha256"]
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _time(iso: str) -> str:

@@ -10,7 +10,7 @@ from evidence_app.statements.wording import caveats_of, facts_of
 
 _USD = "$#,##0.00########;-$#,##0.00########"
 _TEXT_FIELDS = ("line", "project", "kind", "provider", "model", "item")
-_HEADINGS = (*map(str.capitalize, _TEXT_FIELDS), "Count", "Rate", "Uncached rate", "Per", "USD", "Basis")
+_HEADINGS = (*map(str.capitalize, _TEXT_FIELDS), "Count", "Rate", "Uncached rate", "Per", "USD", "Basis", "Tier")
 
 
 def workbook(statement: Any) -> bytes:
@@ -64,7 +64,7 @@ def _summary(sheet: Any, statement: Any, styles: dict[str, Any]) -> None:
 
 def _lines(sheet: Any, statement: Any, section: str, styles: dict[str, Any]) -> None:
     lines, figure = statement["lines"][section], figure_at(statement["figures"], section)
-    for columns, width in (("A:B", 22), ("C:D", 12), ("E:E", 30), ("F:K", 16), ("L:L", 32)):
+    for columns, width in (("A:B", 22), ("C:D", 12), ("E:E", 30), ("F:K", 16), ("L:M", 32)):
         sheet.set_column(columns, width)
     sheet.write_string(0, 0, SECTIONS[section], styles["title"])
     sheet.write_string(1, 0, "Total")
@@ -84,4 +84,4 @@ def _lines(sheet: Any, statement: Any, section: str, styles: dict[str, Any]) -> 
             rate = f"(I{row + 1}-{rate})"
         sheet.write_number(row, 9, per, styles["count"])
         sheet.write_formula(row, 10, f"=G{row + 1}*{rate}/J{row + 1}", styles["usd"], float(line["usd"]))
-        sheet.write_string(row, 11, line["basis"])
+        sheet.write_row(row, 11, (line["basis"], line.get("tier")))  # Not all statements were closed with a tier.

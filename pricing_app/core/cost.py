@@ -46,6 +46,8 @@ class Charge(Struct, frozen=True, gc=False):
     count: int
     usd_each: Decimal
     uncached_usd_each: Decimal
+    tier: str = ""
+    """Why the rate is not the card's usual one, as in "batch, above 200,000 tokens"."""
 
     @property
     def usd(self) -> Decimal:
@@ -181,42 +183,54 @@ class _Rates:
         self._tier = tariff.tier
         is_routed = MODEL_ROUTER in tariff.modifiers
         self.router = prices.router_card(tariff.upstream, tariff.provider, tariff.requested_model, is_routed=is_routed)
-        tiers = {period.name: period.tiers for period in card.periods}.get(period_parts(tariff.period)[0], card.tiers)
+        periods, period = {one.name: one.tiers for one in card.periods}, period_parts(tariff.period)[0]
+        tiers = periods.get(period, card.tiers)
         if not (bands := tiers.get(tariff.tier)):
             raise _NoRateError(f"no {tariff.tier} rate for {card.provider}/{card.model}")
         self._scale = PER_MILLION
         for modifier in tariff.modifiers:
             self._scale *= _multiplier(card, modifier)
-        self._bands = [(band, _per_token(band, self._scale)) for band in bands]
+        period = period if period in periods else ""
+        self._bands = [(band, _per_token(band, self._scale), _tier_label(tariff, band, period)) for band in bands]
 
     def charges(self, tokens: Tokens, prompt_tokens: int, parts: dict[str, int]) -> list[Charge]:
         card, chosen = self.card, self._bands[0]
         for option in self._bands:
             if prompt_tokens > option[0].above_tokens:
                 chosen = option
-        band, rates = chosen
+        band, rates, label = chosen
         if not rates:
             tier = "" if self._tier == STANDARD else f"{self._tier} "
             raise _NoRateError(f"no {tier}rate for {card.provider}/{card.model} above {band.above_tokens:,} tokens")
         apart = []
         for part, count in parts.items():
-            if charge := self._charge_for_part(band, part, count):
+            if charge := self._charge_for_part(band, part, count, label):
                 tokens = replace(tokens, **{PARTS[part]: getattr(tokens, PARTS[part]) - count})
                 apart.append(charge)
         used = compress(rates, astuple(tokens))
-        return [Charge(card, bucket, getattr(tokens, bucket), each, plain) for bucket, each, plain in used] + apart
+        return [
+            Charge(card, bucket, getattr(tokens, bucket), each, plain, label) for bucket, each, plain in used
+        ] + apart
 
-    def _charge_for_part(self, band: Band, part: str, count: int) -> Charge | None:
+    def _charge_for_part(self, band: Band, part: str, count: int, label: str) -> Charge | None:
         """None where the part costs what the rest of its bucket does."""
         if (rate := band.usd_per_mtok.get(part)) is None:
             if part == IMAGE_OUTPUT and not self.card.own:  # Every list prices it at many times the rate of text.
                 raise _NoRateError(f"no {part} rate for {self.card.provider}/{self.card.model}")
             return None
         uncached = rate_of(band.usd_per_mtok, "audio_input") if part == CACHED_AUDIO else rate
-        return Charge(self.card, part, count, rate * self._scale, uncached * self._scale)
+        return Charge(self.card, part, count, rate * self._scale, uncached * self._scale, label)
 
 
 _rates = lru_cache(maxsize=1024)(_Rates)
+
+
+def _tier_label(tariff: Tariff, band: Band, period: str) -> str:
+    terms = [
+        "" if tariff.tier == STANDARD else tariff.tier,
+        f"above {band.above_tokens:,} tokens" * bool(band.above_tokens),
+    ]
+    return ", ".join(filter(None, (*terms, period, *tariff.modifiers)))
 
 
 def _per_token(band: Band, scale: Decimal) -> list[tuple[str, Decimal, Decimal]]:

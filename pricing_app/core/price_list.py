@@ -69,6 +69,14 @@ class PriceList:
     def thresholds(self) -> set[int]:
         return {threshold for card in self for threshold in card.thresholds()}
 
+    @cached_property
+    def at_list(self) -> "PriceList":
+        """The same, without the operator's rates and discounts."""
+        listed = {key: card for key, card in self.encoded_cards.items() if not key.startswith("own:")}
+        if len(listed) == len(self.encoded_cards):
+            return self
+        return PriceList(self.name, msgspec.json.encode(listed), rules=FIRST_RULES if self.has_first_rules else RULES)
+
     def search(self, text: str) -> Iterator[Card]:
         """The cards whose provider or model holds the text, own rates first."""
         keys = sorted((key for key in self.encoded_cards if text.lower() in key.lower()), key=lambda key: key[0] != "o")

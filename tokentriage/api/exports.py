@@ -60,4 +60,5 @@ class Focus(Download):
 
     @extend_schema(parameters=[Filters], responses={(200, CSV): OpenApiTypes.STR})
     def get(self, request: Request) -> StreamingHttpResponse:
-        return _file(as_focus(Filters.read(request.query_params, granted(request)).selection), CSV, "focus.csv")
+        filters = Filters.read(request.query_params, granted(request))
+        return _file(as_focus(filters.selection, filters.zone), CSV, "focus.csv")

@@ -30,10 +30,16 @@ from tokentriage.serializers.base import MAX_ID
 from tokentriage.serializers.prices import RateLookup
 
 _MAX_SHOWN = 60
-_CONTRACT_COLUMNS = (
-    *("provider", "model", "discount_percent", "input_per_mtok", "output_per_mtok"),
-    *("effective_from", "effective_to"),
-)
+_CONTRACT_FIELDS = {
+    "provider": "provider",
+    "model": "model",
+    "discount_percent": "percent off list",
+    "input_per_mtok": "input",
+    "output_per_mtok": "output",
+    "effective_from": "the first day",
+    "effective_to": "the last day",
+}
+"""The form's columns, and what its messages call them."""
 _SNAPSHOTS = Snapshot.objects.defer("cards")
 
 
@@ -112,12 +118,14 @@ def upload(request: HttpRequest, access: Access) -> HttpResponse:
 @page(SEE_DOLLARS, unlimited=True)
 def add_contract(request: HttpRequest, access: Access) -> HttpResponse:
     """The form is a file of one row, so it is checked and previewed as any is."""
-    entered = {name: request.POST.get(name, "") for name in _CONTRACT_COLUMNS}
+    entered = {name: request.POST.get(name, "") for name in _CONTRACT_FIELDS}
     csv.writer(file := io.StringIO(), quoting=csv.QUOTE_ALL).writerows([entered, entered.values()])
     try:
         return _import(request, access, file.getvalue().encode(), "the contract form")
     except PriceFileError as error:
         problem = str(error).replace("Row 2: ", "") + _hint(error)
+        for column, label in _CONTRACT_FIELDS.items():
+            problem = problem.replace(column, label)
         return _index(request, access, entered=entered, problem=problem, is_queried=bool(_hint(error)))
 
 

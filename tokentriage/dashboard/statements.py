@@ -27,6 +27,7 @@ def index(request: HttpRequest, access: Access) -> HttpResponse:
         "view": view,
         "months": view.months,
         "projects": access.projects(),
+        "keys": access.keys().select_related("project").order_by("project__slug", "name")[:1000],
         "statements": access.limit(closed)[:200],
     }
     return render(request, "dashboard/statements.html", context)
@@ -42,12 +43,13 @@ def detail(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
         | {"lines": content["lines"][name][:500], "line_count": len(content["lines"][name])}
         for name, title in SECTIONS.items()
     ]
+    later = Statement.objects.filter(start=statement.start, end=statement.end, filters=statement.filters, pk__gt=pk)
     context = {
         "statement": statement,
         "content": content,
         "facts": list(facts_of(content)),
         "sections": sections,
-        "restated_by": statement.restatements.defer("document").first(),
+        "restated_by": later.defer("document").first(),
     }
     return render(request, "dashboard/statement.html", context)
 

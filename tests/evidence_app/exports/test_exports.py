@@ -9,13 +9,15 @@ from datetime import datetime
 from decimal import Decimal
 
 import pytest
+from msgspec.structs import replace
 
+from cache_app.models import Rule
 from evidence_app.core.outcome import Kind
 from evidence_app.exports import row_batches
 from evidence_app.exports.spreadsheet import as_text
 from pricing_app.core.money import digits
 from tests.support.ledger import mixed_traffic, new_key, outcome, record, usage
-from tests.support.people import API, api_as
+from tests.support.people import API, api_as, browser_as
 from tests.support.prices import HEADER, upload
 from tests.support.product import exact
 
@@ -71,6 +73,7 @@ def test_each_line_has_what_the_api_says_of_its_row(api):
             "provider_reported_cost": row["reported_cost"],
         }
         expected = row | row["cache"] | {"tags": ",".join(row["tags"]), "usage_source": row["usage"]["source"]}
+        expected["key_name"] = "a key"
         expected["created_at"] = datetime.fromisoformat(row["created_at"]).isoformat(timespec="milliseconds")
         for prefix in ("", "source_"):
             expected |= {f"{prefix}{name}_tokens": count for name, count in (row[f"{prefix}tokens"] or {}).items()}
@@ -122,6 +125,45 @@ def test_focus_has_spend_alone_and_counts_what_it_leaves_out(api):
     assert all(re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", line["ChargePeriodEnd"]) for line in lines)
     assert not [column for column in lines[0] if re.search("sav|discount", column, re.IGNORECASE)]
     assert {(line["x_ExportUnpricedRequests"], line["x_ExportRequestsWithoutUsage"]) for line in lines} == {("2", "2")}
+
+
+def test_focus_has_the_list_cost_beside_the_contracts_and_a_month_of_any_zone_is_one_period(api):
+    upload(api, "provider,model,discount_percent\nopenai,*,10")
+    key, first_hour = new_key("tokyo"), datetime.fromisoformat("2026-01-01T01:00+09:00").timestamp()
+    record(*(outcome(key, used=usage("gpt-5.4", input=size), at=first_hour) for size in (200_000, 200_000, 300_000)))
+    lines = table(api, "focus.csv?project=tokyo&from=2026-01&to=2026-01&tz=Asia/Tokyo")
+    assert (total(lines, "ListCost"), total(lines, "BilledCost")) == (Decimal("2.5"), Decimal("2.25"))
+    assert {(line["BillingPeriodStart"], line["BillingPeriodEnd"]) for line in lines} == {
+        ("2025-12-31T15:00:00Z", "2026-01-31T15:00:00Z")
+    }
+
+
+def test_the_csv_has_partial_savings_and_names(api):
+    rule = Rule.objects.create(name="=Batches")
+    record(outcome(new_key("parts"), "partial_hit", source_usage=usage(input=10**6), rule_id=rule.pk))
+    [line] = table(api, "requests.csv?project=parts")
+    assert (line["partial_saving_usd"], line["licensed_saving_usd"], line["rule_name"]) == ("0.15", "", "'=Batches")
+
+
+def test_a_pages_rows_add_up_to_the_sums_below_them(api):
+    key = new_key("rows")
+    record(*(outcome(key, status, usage("gpt-4o", input=51_200)) for status in ["hit"] * 20 + ["would_hit"]))
+    page = browser_as().get("/tt/requests?project=rows").text
+    assert page.count(">$0.128<") == 22
+    assert all(part in page for part in ("21 rows.", "Licensed savings: $2.56.", "Would have saved: $0.128."))
+
+
+def test_a_statement_names_each_lines_tier_and_its_latest_restatement(api):
+    long = usage("gpt-5.4", input=300_000)
+    record(outcome(key := new_key("tiers"), used=replace(long, tariff=replace(long.tariff, tier="batch"))))
+    browser, form = (
+        browser_as(),
+        {"from": "2020-01-01", "to": "2099-01-01", "key": key.pk, "model": "gpt-5.4", "tag": ""},
+    )
+    pages = [browser.post("/tt/statements", form).url for _ in range(3)]
+    first = browser.get(pages[0]).text
+    assert "input, batch, above 272,000 tokens" in first
+    assert f'last restated in <a href="{pages[2]}">' in first
 
 
 def dollars_without_basis(value, basis=None):

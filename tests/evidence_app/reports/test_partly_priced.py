@@ -57,7 +57,7 @@ def test_a_fee_with_no_price_is_counted_beside_every_figure_that_leaves_it_out(a
     assert sorted(line["x_RequestsWithUnpricedFees"] for line in table(api, "focus.csv")) == ["0", "2"]
     assert 'tokentriage_rows_with_unpriced_fees{project="default"} 2.0' in api.get("/metrics").text
     statement = exact(api.post(f"{API}/statements", EVER))
-    assert dict(facts_of(statement))["Unpriced fees"] == "openai/gpt-4o-mini: 2 calls, 1 hits"
+    assert dict(facts_of(statement))["Unpriced fees"] == "openai/gpt-4o-mini: 2 calls, 1 hit"
     for path in ("", "ranking/model", f"statements/{statement['id']}"):
         page = browser_as().get(f"/tt/{path}").text
         assert "2 calls have a tool fee with no price." in page
