@@ -15,6 +15,7 @@ class Repricing(models.Model):
     snapshot = models.ForeignKey(Snapshot, models.PROTECT, related_name="+")
     previous = models.ForeignKey(Snapshot, models.PROTECT, null=True, related_name="+")
     requested_by = models.TextField()
+    is_rollback = models.BooleanField(db_default=False)
     requested_at = models.DateTimeField(auto_now_add=True)
     activated_at = models.DateTimeField(null=True)
     explanation = models.BinaryField(null=True)

@@ -4,18 +4,23 @@ Rollups hold tokens, so savings follow the current snapshot the moment that one 
 Only a new long-context threshold needs work first.
 """
 
-from datetime import date, timedelta
+import dataclasses
+from collections.abc import Iterator
+from datetime import UTC, date, datetime, time, timedelta
+from itertools import pairwise
 from operator import attrgetter
 from typing import Any
+from uuid import UUID
 
 from django.db import transaction
 from django.utils import timezone
+from msgspec.structs import replace
 
 from cache_app.storage.locks import Lock, advisory_lock
 from evidence_app.core.figures import Change
 from evidence_app.core.groups import Group, split
 from evidence_app.core.outcome import claim_of
-from evidence_app.ledger import folding, rollup_queries
+from evidence_app.ledger import folding, rollup_queries, tariffs
 from evidence_app.ledger.selection import Selection
 from evidence_app.models import Repricing
 from evidence_app.reports.totals import Accountant, Totals
@@ -23,18 +28,18 @@ from evidence_app.repricing import retiming
 from evidence_app.repricing.bands import missing_edges, split_for
 from pricing_app.core.money import ZERO, write_json
 from pricing_app.core.price_list import PriceList
+from pricing_app.core.usage import Tariff, period_for, period_parts
 from pricing_app.models import Activation, Snapshot
 from pricing_app.snapshots import snapshot_store
-from pricing_app.snapshots.comparison import day_of_change
 from pricing_app.snapshots.upgrading import upgraded, upgraded_name
 
 _REPRICED = ("savings", "shadow_savings")
 
 
-def request(snapshot: Snapshot, by: str) -> Repricing:
+def request(snapshot: Snapshot, by: str, *, is_rollback: bool = False) -> Repricing:
     """Asks for a snapshot to be made current. It is on return, unless rows must be split first by `finish_all`."""
     snapshot = upgraded(snapshot)
-    repricing = Repricing.objects.create(snapshot=snapshot, requested_by=by)
+    repricing = Repricing.objects.create(snapshot=snapshot, requested_by=by, is_rollback=is_rollback)
     is_next = not Repricing.objects.filter(activated_at=None, id__lt=repricing.pk).exists()
     if is_next and not missing_edges(snapshot_store.load(snapshot.pk)):
         _activate(repricing)
@@ -60,9 +65,9 @@ def finish_all() -> None:
         so_far = Selection(end=timezone.now() + timedelta(seconds=1))
         unmoved = _matches(so_far)
         moved = retiming.retime(before) + folding.refold()
-        explanation = write_json(
-            _compared(so_far, before, after, comparison_basis(before, after), unmoved if moved else None)
-        )
+        groups = _matches(so_far)
+        earlier = unmoved if moved else groups
+        explanation = write_json(_compared(Accountant(earlier, before), earlier, Accountant(groups, after), groups))
         Repricing.objects.filter(pk=repricing.pk, explanation=None).update(explanation=explanation)
 
 
@@ -78,13 +83,13 @@ def _activate(repricing: Repricing) -> None:
 
 def previous_snapshot() -> Snapshot | None:
     """Where a roll-back leads. Earlier roll-backs are not retraced, and an upgraded copy stands for its original."""
+    rollbacks = set(Repricing.objects.filter(is_rollback=True).values_list("activated_at", flat=True))
     path: list[Snapshot] = []
     for activation in Activation.objects.select_related("snapshot").defer("snapshot__cards").order_by("id"):
-        latest = [upgraded_name(snapshot) for snapshot in path[-2:]]
-        if (name := upgraded_name(activation.snapshot)) not in latest:
-            path.append(activation.snapshot)
-        elif name != latest[-1]:
+        if activation.activated_at in rollbacks:
             path.pop()
+        if not path or upgraded_name(path[-1]) != upgraded_name(activation.snapshot):
+            path.append(activation.snapshot)
     return path[-2] if len(path) > 1 else None
 
 
@@ -96,31 +101,50 @@ def natural_baseline(prices: PriceList) -> int:
 
 
 def effect(selection: Selection, before: PriceList, after: PriceList) -> dict[str, Any] | None:
-    """The savings under each list. None while either has a long-context threshold that rollups are not split at.
-
-    Hits are moved to a contract's days only once it is current, so all are valued by the terms of one day.
-    """
+    """The savings under each list. None while either has a long-context threshold that rollups are not split at."""
     if missing_edges(before) or missing_edges(after):
         return None
-    day = day_of_change(before, after)
-    return _compared(selection, before.on(day), after.on(day), comparison_basis(before, after, day))
+    # Rows are moved to a contract's days only once it is current, so their sums are given those days here.
+    groups: list[Group] = []
+    terms: dict[UUID, Tariff] = {}
+    for day, part in stretches(selection, before, after):
+        found = _matches(part)
+        dated = {
+            pk: replace(tariff, period=period_for(period_parts(tariff.period)[0], day))
+            for pk, tariff in tariffs.load(group.source_tariff_id for group in found).items()
+        }
+        terms |= {tariffs.id_of(tariff): tariff for tariff in dated.values()}
+        groups += [
+            replace(group, source_tariff_id=tariffs.id_of(dated[group.source_tariff_id]))
+            if group.source_tariff_id
+            else group
+            for group in found
+        ]
+    old, new = Accountant(groups, before), Accountant(groups, after)
+    old.tariffs |= terms
+    new.tariffs |= terms
+    return _compared(old, groups, new, groups)
 
 
-def comparison_basis(before: PriceList, after: PriceList, day: date | None = None) -> str:
-    terms = f", with the contracts of {day}" if day and (before.contract_days or after.contract_days) else ""
-    return f"same traffic, new prices: {before.name} to {after.name}{terms}"
+def stretches(selection: Selection, *lists: PriceList) -> Iterator[tuple[date, Selection]]:
+    """Cuts the selection wherever a contract has started or ended. Each part comes with its terms' first day."""
+    days = [date.min, *sorted({day for one in lists for day in one.contract_days if day <= timezone.now().date()})]
+    starts = [selection.start, *(datetime.combine(day, time(), UTC) for day in days[1:]), selection.end]
+    for day, (start, end) in zip(days, pairwise(starts), strict=True):
+        if (start := max(start, selection.start)) < (end := min(end, selection.end)):
+            yield day, dataclasses.replace(selection, start=start, end=end)
 
 
-def _compared(
-    selection: Selection, before: PriceList, after: PriceList, basis: str, unmoved: list[Group] | None = None
-) -> dict[str, Any]:
+def comparison_basis(before: PriceList, after: PriceList) -> str:
+    return f"same traffic, new prices: {before.name} to {after.name}"
+
+
+def _compared(old: Accountant, earlier: list[Group], new: Accountant, groups: list[Group]) -> dict[str, Any]:
     """Compares the same traffic's savings under two price lists. Spend is absent because it does not move.
 
-    `unmoved` is the traffic's groups as they were under `before`, if rows have since moved to other tariffs.
+    `earlier` is the traffic's groups as they were under the old list, since rows may have moved to other tariffs.
     """
-    groups = _matches(selection)
-    earlier = groups if unmoved is None else unmoved
-    old, new = Accountant(earlier, before), Accountant(groups, after)
+    basis = comparison_basis(old.prices, new.prices)
     models, earlier_by_model = [], split(earlier, attrgetter("served_model"))
     for model, own in sorted(split(groups, attrgetter("served_model")).items()):
         pair = old.totals(earlier_by_model[model]), new.totals(own)

@@ -3,8 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import date, timedelta
 from decimal import Decimal
+from itertools import pairwise
 from typing import Any
 
 from django.db.models import BooleanField, Count, ExpressionWrapper, Max, Q, QuerySet, Sum
@@ -26,9 +27,10 @@ from pricing_app.core.money import ZERO
 from pricing_app.core.price_list import PriceList
 from pricing_app.core.usage import Tokens, Usage
 from pricing_app.snapshots import snapshot_store
-from pricing_app.snapshots.comparison import day_of_change
 
-DAYS = 30
+DAYS, _MAX_LATER_DAYS = 30, 12
+_Move = tuple[int, Decimal | None, Decimal | None]
+"""A number of calls, and their cost before and after."""
 _IS_REPORTED = ExpressionWrapper(Q(reported_usd__isnull=False), BooleanField())
 
 
@@ -61,29 +63,55 @@ def _calls(rows: QuerySet[Row], edges: set[int]) -> Iterator[_Calls]:
 
 
 def of_new_prices(before: PriceList, after: PriceList, project_ids: tuple[int, ...] | None = None) -> dict[str, Any]:
-    """What the last 30 days' calls would have cost under each list, and what their hits would have saved."""
-    recent = Selection(start=timezone.now() - timedelta(days=DAYS), project_ids=project_ids)
-    day = day_of_change(before, after)
-    basis = f"{activation.comparison_basis(before, after, day)}; the last {DAYS} days; recorded spend does not move"
-    moved: dict[str, list[tuple[int, Decimal | None, Decimal | None]]] = defaultdict(list)
-    for calls in _calls(recent.rows().exclude(status=Status.JUDGING), before.thresholds | after.thresholds):
+    """What the last 30 days' calls would have cost under each list, and what their hits would have saved.
+
+    Each is valued by the terms of its own day. `cost_later` values them all by terms that are yet to begin.
+    """
+    now, edges = timezone.now(), before.thresholds | after.thresholds
+    recent = Selection(start=now - timedelta(days=DAYS), project_ids=project_ids)
+    dated = [
+        (day, calls)
+        for day, part in activation.stretches(recent, before, after)
+        for calls in _calls(part.rows().exclude(status=Status.JUDGING), edges)
+    ]
+    basis = f"{activation.comparison_basis(before, after)}; the last {DAYS} days"
+    days = sorted({day for day in (*before.contract_days, *after.contract_days) if day > now.date()})[:_MAX_LATER_DAYS]
+    moves = [(day, _moved([(day, calls) for _, calls in dated], before, after)) for day in (now.date(), *days)]
+    return {
+        "cost": _cost(_moved(dated, before, after), f"{basis}; recorded spend does not move"),
+        "cost_later": [
+            {"day": day, **_cost(moved, f"{basis}, had the terms of {day} held")}
+            for (_, earlier), (day, moved) in pairwise(moves)
+            if moved and moved != earlier
+        ],
+        "savings": activation.effect(recent, before, after),
+    }
+
+
+def _moved(dated: list[tuple[date, _Calls]], before: PriceList, after: PriceList) -> dict[str, list[_Move]]:
+    """For each model, the calls whose cost differs, by the terms of the day given with them."""
+    moved: dict[str, list[_Move]] = defaultdict(list)
+    for day, calls in dated:
         old, new = (_usd(calls.cost(prices.on(day))) for prices in (before, after))
         if old != new:
             moved[calls.usage.tariff.model].append((calls.count, old, new))
+    return moved
+
+
+def _cost(moved: dict[str, list[_Move]], basis: str) -> dict[str, Any]:
     models = [{"model": model, **_cost_move(parts, basis)} for model, parts in sorted(moved.items())]
-    cost = {
+    return {
         "summary": basis,
         **_cost_move([part for parts in moved.values() for part in parts], basis),
         "models": models,
     }
-    return {"cost": cost, "savings": activation.effect(recent, before, after)}
 
 
 def _usd(cost: Priced | Unpriced) -> Decimal | None:
     return cost.usd if isinstance(cost, Priced) else None
 
 
-def _cost_move(parts: list[tuple[int, Decimal | None, Decimal | None]], basis: str) -> dict[str, Any]:
+def _cost_move(parts: list[_Move], basis: str) -> dict[str, Any]:
     move: dict[str, Any] = {"calls": sum(part[0] for part in parts)}
     totals = []
     for name, costs in (

@@ -32,5 +32,6 @@ def _outside(old: Card, new: Card) -> Iterator[Card]:
     (old_first, old_last), (first, last) = old.days, new.days
     if old_first < first:
         yield replace(old, effective_to=min(old_last, first - DAY))
-    if old_last > last and replace(old, effective_to=new.effective_to) != new:
+    is_ended = old.holds_on(last) and replace(old, effective_from=new.effective_from, effective_to=last) == new
+    if old_last > last and not is_ended:
         yield replace(old, effective_from=max(old_first, last + DAY))

@@ -39,7 +39,7 @@ class PriceList:
         for key, encoded in self.encoded_cards.items():
             if key.startswith("own:") and _CONTRACT_FIELD.search(encoded):
                 self._contracts[key.partition("\t")[0]].append(_decode_card(encoded))
-        contracts = [card for cards in self._contracts.values() for card in cards]
+        self.contracts = contracts = [card for cards in self._contracts.values() for card in cards]
         self._discounts = [card for card in contracts if card.discount_percent is not None]
         self.contract_days = boundaries(contracts)
         self.find = lru_cache(maxsize=4096)(self._find_by_first_rules if self.has_first_rules else self._find)
@@ -112,11 +112,11 @@ class PriceList:
         return (model.removeprefix(f"{names.VERTEX}/") for model in models)
 
     def models_matching(self, provider: str, pattern: str) -> list[str]:
-        """The listed names that an own card's `model` stands for, whatever their letter case."""
+        """The listed names that an own card's `model` stands for, whatever their letter case. Dated ones come last."""
         listed = _models_by_lower_case(self, provider)
-        if "*" in pattern:
-            return [name for lower, name in listed.items() if fnmatchcase(lower, pattern)]
-        return [listed[pattern]] if pattern in listed else []
+        if "*" not in pattern:
+            return listed.get(pattern, [])
+        return [*dict.fromkeys(name for lower, own in listed.items() if fnmatchcase(lower, pattern) for name in own)]
 
     def listed(self, provider: str, model: str, region: str = "") -> Card | None:
         """Finds a model's list price. Names match whole, never by prefix."""
@@ -138,18 +138,18 @@ class PriceList:
         return None
 
     def discounted(self, upstream: str, provider: str, listed: Card | None, model: str = "") -> Card | None:
-        """Takes a contract's discount off a listed card: that of the longest pattern, and the upstream's first."""
+        """Takes a contract's discount off a listed card: a whole name's, or the longest pattern's."""
         if not (listed and self._discounts):
             return listed
         owners = [owner.lower() for owner in (upstream, *self.providers_for(provider))]
         spellings = (*names.spellings(provider, model or listed.model), listed.model)
         known_as = {name.lower() for given in spellings for name in (given, names.undated(given))}
         found = [
-            (-len(card.model.replace("*", "")), owners.index(card.provider), card.discount_percent)
+            ("*" in card.model, -len(card.model.replace("*", "")), owners.index(card.provider), card.discount_percent)
             for card in self._discounts
             if card.provider in owners and self._holds(card) and any(fnmatchcase(name, card.model) for name in known_as)
         ]
-        return listed.discounted(percent) if found and (percent := min(found)[2]) else listed
+        return listed.discounted(percent) if found and (percent := min(found)[-1]) else listed
 
     def _holds(self, card: Card) -> bool:
         return card.holds_on(self._day or date.min)
@@ -236,5 +236,9 @@ class _OnOneDay(PriceList):
 
 
 @lru_cache(maxsize=64)
-def _models_by_lower_case(prices: PriceList, provider: str) -> dict[str, str]:
-    return {name.lower(): name for name in prices.models_of(provider)}
+def _models_by_lower_case(prices: PriceList, provider: str) -> dict[str, list[str]]:
+    models = {name.lower(): [name] for name in prices.models_of(provider)}
+    for [name, *_] in list(models.values()):
+        if (alias := names.undated(name).lower()) != name.lower():
+            models.setdefault(alias, []).append(name)
+    return models

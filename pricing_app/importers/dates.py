@@ -10,7 +10,7 @@ _FORMATS = (
     *("%d-%m-%Y", "%m-%d-%Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d-%b-%Y", "%d-%b-%y"),
 )
 _EDGE_OF_DAY = re.compile(r"[T ](0?0:00(:00)?|23:59(:59)?|12:00(:00)? AM)(\.\d+)?(Z| UTC|\+00:00)?$", re.IGNORECASE)
-_YEARS = range(2000, 3000)
+_YEARS = range(2020, 3000)
 
 
 def possible_days(cells: Iterable[str]) -> dict[str, set[date]]:

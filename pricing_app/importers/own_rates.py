@@ -20,7 +20,7 @@ _REQUIRED = ("provider", "model", "input_per_mtok", "output_per_mtok")
 _RATES = {f"{bucket}_per_mtok": bucket for bucket in BUCKETS} | {"per_call": PER_REQUEST_FEE}
 _DISCOUNT, _DATES = "discount_percent", ("effective_from", "effective_to")
 _COLUMNS = ("provider", "model", "tier", *_RATES, _DISCOUNT, *_DATES)
-_NO_END = ("9999-12-31", "open", "never")
+_NO_END = re.compile("9999|^open|^never", re.IGNORECASE)
 _SEPARATORS = ",;\t|"
 _LINES_BEFORE_HEADER = 50
 _LOOKS_LIKE_A_RATE = re.compile("mtok|token|cache|price|cost|percall")
@@ -156,7 +156,7 @@ def _named(number: int, cells: Cells, days: dict[str, set[date]]) -> Card:
             raise PriceFileError(f"Row {number}: {name} is empty, or is not a name.")
     dates: dict[str, Any] = {}
     for name in _DATES:
-        if (cell := cells.get(name, "")).lower() in (*_BLANKS, *(_NO_END if name == "effective_to" else ())):
+        if (cell := cells.get(name, "")).lower() in _BLANKS or (name == "effective_to" and _NO_END.search(cell)):
             continue
         if len(days[cell]) != 1:
             problem = "could be either of two days" if days[cell] else "is not a day"
@@ -193,6 +193,8 @@ def _rates(number: int, cells: Cells, mark: str) -> dict[str, Decimal]:
         if rates[_DISCOUNT] > 100 or rates[_DISCOUNT] != round(rates[_DISCOUNT], 4):
             raise PriceFileError(f"Row {number}: {_DISCOUNT} must be from 0 to 100, with up to four decimals.")
         return rates
+    if not rates and _DISCOUNT in cells:
+        raise PriceFileError(f"Row {number}: give {_DISCOUNT}, or input_per_mtok and output_per_mtok.")
     if "*" in cells["model"]:
         raise PriceFileError(f"Row {number}: '{cells['model']}' is a pattern, which takes a {_DISCOUNT} and no rates.")
     missing = [bucket for bucket in ("input", "output") if bucket not in rates]

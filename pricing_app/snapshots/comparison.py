@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from itertools import pairwise
 
 from msgspec.structs import replace
 
 from pricing_app.core.cards import Card
 from pricing_app.core.contracts import DAY, boundaries
+from pricing_app.core.names import undated
 from pricing_app.core.price_list import PriceList
 from pricing_app.core.usage import BUCKETS, PARTS, STANDARD, billed_as
 
@@ -53,54 +53,47 @@ def flat_rates(card: Card | None, *, with_implied: bool = True) -> dict[tuple[st
 
 def changes(before: PriceList, after: PriceList, providers: Mapping[str, str]) -> Iterator[CardChange]:
     """Own terms come first, each as the rates that a call would get. `providers` gives each upstream's provider."""
-    differing = list(after.differing_from(before))
-    for (owner, pattern), days in _own_stretches(differing).items():
-        provider = providers.get(owner, owner)
-        for model in after.models_matching(provider, pattern) or [pattern]:
-            for first, last in days:
-                old, new = (one.on(_nearest_today(first, last)).find(owner, provider, model) for one in (before, after))
-                ends = {
-                    "effective_from": first if first > date.min else None,
-                    "effective_to": last if last < date.max else None,
-                }
-                if card := new or old:
-                    yield from _change(replace(card, provider=owner, model=model, **ends), old, new)
+    differing, today = list(after.differing_from(before)), datetime.now(UTC).date()
+    dated: dict[str, list[Card]] = defaultdict(list)
+    for card in (*before.contracts, *after.contracts):
+        dated[card.model if card.discount_percent is None else "*"].append(card)
+    for owner, model in dict.fromkeys(_reached(differing, after, providers)):
+        provider, fixed = providers.get(owner, owner), [*dated[model.lower()], *dated[undated(model).lower()]]
+        starts: list[tuple[date, Card | None, Card | None]] = []
+        for day in (date.min, *boundaries(dated["*"] + fixed)):
+            old, new = (one.on(day).find(owner, provider, model) for one in (before, after))
+            if not starts or starts[-1][1:] != (old, new):
+                starts.append((day, old, new))
+        for (first, old, new), last in zip(starts, [*(day - DAY for day, _, _ in starts[1:]), None], strict=True):
+            if shown := new or old:
+                days = {"effective_from": first if first > date.min else None, "effective_to": last}
+                yield from _change(replace(shown, provider=owner, model=model, **days), old, new)
     for old, new in differing:
-        if (card := new or old) and not card.own:
-            yield from _change(card, old, new)
+        if (shown := new or old) and not shown.own:
+            old, new = (
+                one.on(today).discounted("", shown.provider, card) for one, card in ((before, old), (after, new))
+            )
+            yield from _change(new or shown, old, new)
 
 
-def day_of_change(before: PriceList, after: PriceList) -> date:
-    """Today, or if the own terms that differ do not hold today, their nearest day."""
-    today = datetime.now(UTC).date()
-    if not (before.contract_days or after.contract_days):
-        return today
-    stretches = _own_stretches(list(after.differing_from(before)))
-    days = (_nearest_today(*ends) for own in stretches.values() for ends in own)
-    return min(days, key=lambda day: abs(day - today), default=today)
+def dropped_terms(before: PriceList, after: PriceList) -> list[str]:
+    """The models and patterns for which only `before` has own rates or a discount."""
+    old, new = (
+        {key.partition("\t")[0] for key in one.encoded_cards if key.startswith("own:")} for one in (before, after)
+    )
+    return sorted(key.removeprefix("own:") for key in old - new)
 
 
-def _own_stretches(differing: list[tuple[Card | None, Card | None]]) -> dict[tuple[str, str], list[tuple[date, date]]]:
-    """For each provider and model, the first and last days of each time for which its own terms differ."""
-    sides: dict[tuple[str, str], tuple[list[Card], list[Card]]] = defaultdict(lambda: ([], []))
-    for pair in differing:
-        for side, card in enumerate(pair):
-            if card and card.own:
-                sides[card.provider, card.model][side].append(card)
-    stretches = {}
-    for name, (old, new) in sides.items():
-        starts = (date.min, *boundaries(old + new))
-        ends = [*((first, following - DAY) for first, following in pairwise(starts)), (starts[-1], date.max)]
-        stretches[name] = [(first, last) for first, last in ends if _terms_on(first, old) != _terms_on(first, new)]
-    return stretches
-
-
-def _terms_on(day: date, cards: list[Card]) -> list[Card]:
-    return [replace(card, effective_from=None, effective_to=None) for card in cards if card.holds_on(day)]
-
-
-def _nearest_today(first: date, last: date) -> date:
-    return min(max(datetime.now(UTC).date(), first), last)
+def _reached(
+    differing: list[tuple[Card | None, Card | None]], prices: PriceList, providers: Mapping[str, str]
+) -> Iterator[tuple[str, str]]:
+    """The owner and the model of each price that the own cards could change."""
+    for old, new in differing:
+        if (card := new or old) and card.own:
+            models = prices.models_matching(providers.get(card.provider, card.provider), card.model)
+            yield from ((card.provider, model) for model in models)
+            if card.discount_percent is None and card.model not in map(str.lower, models):
+                yield card.provider, card.model
 
 
 def _change(card: Card, old: Card | None, new: Card | None) -> Iterator[CardChange]:

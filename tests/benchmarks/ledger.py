@@ -191,11 +191,14 @@ def time_reads(product, paths, times):
         show(path, rig.timed(lambda path=path: product.http.get(path).raise_for_status(), times))
 
 
+def import_prices(product, content, query=""):
+    headers = {"authorization": f"Bearer {product.token}"}
+    product.http.post(f"/tt/api/v1/prices/snapshots{query}", content=content, headers=headers).raise_for_status()
+
+
 def reprice(product, content):
     def done():
-        product.http.post(
-            "/tt/api/v1/prices/snapshots", content=content, headers={"authorization": f"Bearer {product.token}"}
-        ).raise_for_status()
+        import_prices(product, content)
         eventually(lambda: product.get("prices/repricings")["results"][0]["state"] == "done", seconds=600)
 
     return rig.timed(done, 1)
@@ -223,6 +226,12 @@ def jobs(product):
     thousands = next(count for count in itertools.count(10) if not BandEdge.objects.filter(tokens=count * 1000))
     band = {f"{side}_cost_per_token_above_{thousands}k_tokens": 3e-6 for side in ("input", "output")}
     show("reprice with a new long-context threshold", reprice(product, listed(m=(1, 2, band))))
+    since = datetime.now(UTC) - timedelta(days=30)
+    contract = f"provider,model,discount_percent,effective_from\nopenai,*,10,{since:%F}\nanthropic,*,10,{since:%F}"
+    rates = HEADER + "\n".join(f"openai,house-{number},1,2" for number in range(10_000))
+    for name, content in (("a contract", contract), ("10,000 own rates", rates)):
+        show(f"preview {name}", rig.timed(lambda content=content: import_prices(product, content, "?dry_run=true"), 1))
+    show("reprice for a contract that began 30 days ago", reprice(product, contract))
     month = f"{datetime.now(UTC).replace(day=1) - timedelta(days=1):%Y-%m}"
     show("erase a namespace", rig.timed(lambda: product.post("cache/erase", namespace="user-7"), 1))
     show("close a month", rig.timed(lambda: product.post("statements", month=month), 1))

@@ -41,6 +41,7 @@ def usd(rows, model="gpt-4o", at="2027-06-15", upstream="openai", provider="open
         ("openai,*,10\nopenai,gpt-4o,0", {}, "2.5"),
         ("openai,*,10\neu,*,20", {"upstream": "eu"}, "2"),
         ("openai,*,10\neu,*,20", {}, "2.25"),
+        ("openai,gpt-4o*,10\nopenai,gpt-4o,20", {}, "2"),
         ("openai,*,10\nopenai,gpt-4o,,1,4", {}, "1"),
         ("bedrock,*,10", {"provider": "bedrock", "model": "us.anthropic.claude-sonnet-4-6"}, "2.97"),
     ],
@@ -112,3 +113,5 @@ def test_on_each_day_only_the_latest_terms_given_for_it_hold(ends):
 def test_the_same_terms_with_an_earlier_end_stop_there():
     whole = replace(card(input=1), own=True, effective_from=DAYS[0])
     assert laid_over([whole], [cut := replace(whole, effective_to=DAYS[3])]) == [cut]
+    split = laid_over([whole], [replace(card(input=2), own=True, effective_from=DAYS[1], effective_to=DAYS[1])])
+    assert laid_over(split, [cut]) == [cut]

@@ -47,7 +47,8 @@ def preview(
 ) -> tuple[list[CardChange], dict[str, Any]]:
     """The rates that would change, with the models in use first, and what that would do to the last 30 days."""
     effect = previews.of_new_prices(before, after, project_ids)
-    return rate_changes(before, after, [line["model"] for line in effect["cost"]["models"]]), effect
+    in_use = [line["model"] for cost in (effect["cost"], *effect["cost_later"]) for line in cost["models"]]
+    return rate_changes(before, after, in_use), effect
 
 
 def rates_in_force(upstream: str, model: str, day: date) -> Card | None:
@@ -56,10 +57,10 @@ def rates_in_force(upstream: str, model: str, day: date) -> Card | None:
     return snapshot_store.current().on(day).card_for(tariff)
 
 
-def activate(snapshot: Snapshot, by: str) -> Snapshot:
+def activate(snapshot: Snapshot, by: str, *, is_rollback: bool = False) -> Snapshot:
     """Starts making the snapshot current. Returns the one that will be: for an old snapshot, its upgraded copy."""
     snapshot = upgraded(snapshot)
-    if _request(snapshot, by):
+    if _request(snapshot, by, is_rollback=is_rollback):
         with suppress(BrokerError):  # Beat looks for unfinished ones too.
             tasks.reprice.delay()
     return snapshot
@@ -73,10 +74,10 @@ def activate_and_wait(snapshot: Snapshot, by: str) -> Repricing | None:
     return repricing
 
 
-def _request(snapshot: Snapshot, by: str) -> Repricing | None:
+def _request(snapshot: Snapshot, by: str, *, is_rollback: bool = False) -> Repricing | None:
     if snapshot_store.is_current(snapshot) and not is_activation_pending():
         return None
-    repricing = activation.request(snapshot, by)
+    repricing = activation.request(snapshot, by, is_rollback=is_rollback)
     audit.record(by, "activated", snapshot)
     return repricing
 

@@ -185,7 +185,7 @@ class Snapshots(viewsets.ReadOnlyModelViewSet, _Prices):
         """Activates the snapshot that was current before this one."""
         if not (snapshot := activation.previous_snapshot()):
             raise Conflict("There is no earlier snapshot to go back to.")
-        return Response(self.get_serializer(self._activate(snapshot)).data)
+        return Response(self.get_serializer(prices.activate(snapshot, granted(request).name, is_rollback=True)).data)
 
     def _activate(self, snapshot: Snapshot) -> Snapshot:
         return prices.activate(snapshot, granted(self.request).name)

@@ -60,7 +60,9 @@ FIELDS: dict[str, dict[Roles, str]] = {
             failed_attempts {_TOKENS}"""
     },
     "evidence_app.Gap": {_FINANCE: "source start end rows cause"},
-    "evidence_app.Repricing": {_FINANCE: "id snapshot previous requested_by requested_at activated_at explanation"},
+    "evidence_app.Repricing": {
+        _FINANCE: "id snapshot previous requested_by is_rollback requested_at activated_at explanation"
+    },
     "evidence_app.Statement": {
         _FINANCE: "id start end title project filters snapshot restates closed_at closed_by document"
     },

@@ -15,7 +15,7 @@ from pricing_app.snapshots.snapshot_import import Draft, ImplausibleRatesError
 from tokentriage.actions import prices
 from tokentriage.auth import audit
 from tokentriage.auth.audit import COMMAND_LINE
-from tokentriage.templatetags.figures import exact_usd, rate, signed_usd, terms, words
+from tokentriage.templatetags.figures import exact_usd, rate, signed_usd, terms, usd, words
 
 _MAX_MODELS_SHOWN, _MAX_RATES_SHOWN = 20, 6
 _DRY_RUN = "This was a dry run. Nothing was changed."
@@ -35,7 +35,7 @@ def import_prices(file: BinaryIO, *, confirmed: bool, replace_own: bool, dry_run
         click.echo(f"{snapshot.name} is current, and already has these prices.")
         return
     click.echo(f"{snapshot.name} is current. Models in the file: {len(draft.given):,}.")
-    if carried := sum(bool(card.carried_from) for card in draft.cards):
+    if not draft.given[0].own and (carried := sum(bool(card.carried_from) for card in draft.cards)):
         click.echo(f"Models that have left the list and keep their last price: {carried:,}.")
     explanation = read_exact_json(bytes(requested.explanation or b""))
     if explanation["models"]:
@@ -86,13 +86,12 @@ def _show_preview(draft: Draft, *, in_full: bool) -> None:
         click.echo(f"  {change.card.provider}/{change.card.model}{note}: {'; '.join(moves)}")
     if len(changed) > _MAX_MODELS_SHOWN and not in_full:
         click.echo(f"  And {len(changed) - _MAX_MODELS_SHOWN:,} more. --dry-run lists them all.")
-    if effect["cost"]["models"]:
-        click.echo(f"Calls would have cost, on the {effect['cost']['summary']}:")
-    for line in effect["cost"]["models"]:
-        costs = " to ".join(
-            "no price" if line[side]["usd"] is None else display(line[side]["usd"]) for side in ("before", "after")
-        )
-        click.echo(f"  {line['model']}: {costs} ({signed_usd(line['change']['usd'])}); calls: {line['calls']:,}")
+    for cost in (effect["cost"], *effect["cost_later"]):
+        if cost["models"]:
+            click.echo(f"Calls would have cost, on the {cost['summary']}:")
+        for line in cost["models"]:
+            move = f"{usd(line['before']['usd'])} to {usd(line['after']['usd'])} ({signed_usd(line['change']['usd'])})"
+            click.echo(f"  {line['model']}: {move}; calls: {line['calls']:,}")
     if effect["savings"] and effect["savings"]["models"]:
         click.echo(f"Savings of the last {previews.DAYS} days:")
         _show_savings(effect["savings"])

@@ -21,7 +21,7 @@ from pricing_app.core.money import as_read
 from pricing_app.importers import PriceFileError
 from pricing_app.models import Activation, Snapshot
 from pricing_app.snapshots import snapshot_store
-from pricing_app.snapshots.comparison import flat_rates
+from pricing_app.snapshots.comparison import dropped_terms, flat_rates
 from pricing_app.snapshots.snapshot_import import ImplausibleRatesError
 from tokentriage.actions import prices
 from tokentriage.auth.access import SEE_DOLLARS, Access
@@ -83,9 +83,13 @@ def detail(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     before = prices.baseline(after, IntegerField(max_value=MAX_ID).run_validation(against) if against else None)
     if is_current:  # What calls would have cost is read from their rows, which only a preview is worth.
         changed = prices.rate_changes(before, after)
-        effect = {"savings": activation.effect(Selection(project_ids=access.project_ids), before, after)}
+        effect: dict[str, Any] = {
+            "savings": activation.effect(Selection(project_ids=access.project_ids), before, after)
+        }
     else:
         changed, effect = prices.preview(before, after, access.project_ids)
+        effect["costs"] = [effect["cost"], *effect["cost_later"]]
+        effect["dropped"] = dropped_terms(snapshot_store.current(), after)
     cards = list(islice(after.search(search), _MAX_SHOWN + 1))
     context = {
         "snapshot": snapshot,
@@ -150,7 +154,8 @@ def _import(request: HttpRequest, access: Access, content: bytes, file_name: str
 def activate(request: HttpRequest, access: Access, pk: int) -> HttpResponse:
     snapshot = get_object_or_404(_SNAPSHOTS, pk=pk)
     if snapshot_store.is_current(snapshot) or _saw_current_prices(request):
-        snapshot = prices.activate(snapshot, access.name)
+        is_rollback = "rollback" in request.POST and snapshot == activation.previous_snapshot()
+        snapshot = prices.activate(snapshot, access.name, is_rollback=is_rollback)
         messages.success(request, prices.activation_notice(snapshot))
     return redirect("snapshot", snapshot.pk)
 

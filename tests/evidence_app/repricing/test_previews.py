@@ -74,10 +74,11 @@ def test_each_roll_back_goes_further_back(api):
 def test_a_dry_run_shows_each_rate_and_the_last_30_days_and_changes_nothing(api, capsys):
     for status, days_ago in (("miss", 1), ("miss", 2), ("hit", 1), ("miss", 40), ("hit", 40)):
         call(status, "gpt-4o-2024-08-06", days_ago, input=100_000)
-    content = f"{HEADER.strip()},effective_from\nopenai,gpt-4o,2.25,9,{day(-10)}"
+    content = f"{HEADER.strip()},effective_from\nopenai,gpt-4o,2.25,9,{day(60)}"
     preview = exact(upload(api, content, "?dry_run=true"))
-    [change] = preview["results"]
-    assert (change["change"], change["effective_from"]) == ("changed", str(day(-10)))
+    change = preview["results"][0]
+    assert "gpt-4o-2024-08-06" in [one["model"] for one in preview["results"]]
+    assert (change["change"], change["effective_from"]) == ("changed", str(day(60)))
     assert change["rates"][0] == {
         "rate": "input",
         "unit": "usd_per_mtok",
@@ -91,6 +92,30 @@ def test_a_dry_run_shows_each_rate_and_the_last_30_days_and_changes_nothing(api,
     printed = capsys.readouterr().out
     assert all(part in printed for part in ("input $2.50 → $2.25", "$0.50 to $0.45", "licensed $0.25 to $0.22"))
     assert Snapshot.objects.count() == 1
+
+
+def test_a_preview_keeps_to_each_contracts_days_and_foretells_the_savings(api):
+    upload(api, listed(m=(10, 0)))
+    for days_ago in (1, 5, 9):
+        call("miss", days_ago=days_ago), call("hit", days_ago=days_ago)
+    upload(api, f"{TERMS}openai,m,20,{day(2)},{day(0)}")
+    content = f"{TERMS}openai,*,10,{day(6)},{day(-9)}\nopenai,*,50,{day(-10)},"
+    preview = exact(upload(api, content, "?dry_run=true"))
+    lines = [
+        (one["effective_from"], one["effective_to"], one["rates"][0]["after"])
+        for one in preview["results"]
+        if one["model"] == "m"
+    ]
+    assert lines == [(str(day(6)), str(day(3)), 9), (str(day(-1)), str(day(-9)), 9), (str(day(-10)), None, 5)]
+    effect = preview["last_30_days"]
+    assert [cost["change"]["usd"] for cost in (effect["cost"], *effect["cost_later"])] == [-1, -3, -15]
+    upload(api, content)
+    assert effect["savings"]["savings"]["after"]["usd"] == figures(api)[1] == 27
+
+
+def test_importing_an_earlier_file_again_is_no_roll_back(api):
+    names = [upload(api, f"{TERMS}openai,*,{percent}").json()["name"] for percent in (11, 21, 11)]
+    assert api.post(f"{API}/prices/snapshots/rollback").json()["name"] == names[1]
 
 
 def test_a_preview_prices_long_prompts_at_their_own_rate(api):
@@ -121,6 +146,7 @@ def test_a_preview_that_someone_else_has_outdated_is_not_acted_on(api):
     for path in (f"{draft}/activate", reverse("backfill")):
         assert "nothing was done" in browser.post(path, seen, follow=True).text
     assert snapshot_store.current().name == other
+    assert "ends your terms for openai/house" in browser.get(draft).text
 
 
 def test_the_rates_in_force_can_be_looked_up_for_any_day(api):
