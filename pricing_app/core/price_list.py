@@ -224,7 +224,8 @@ class PriceList:
         if card and card.periods:
             moment = datetime.fromtimestamp(timestamp, UTC)
             name = next((period.name for period in card.periods if period.applies_at(moment)), "")
-        name = period_for(name, day)
+        if self.contract_days:
+            name = period_for(name, day)
         return usage if name == usage.tariff.period else replace(usage, tariff=replace(usage.tariff, period=name))
 
 
