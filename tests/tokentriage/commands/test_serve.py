@@ -101,12 +101,13 @@ def test_it_starts_cleanly_after_kill_9_with_every_row_and_entry(own_product, ch
 
 def test_celery_keeps_its_connections_and_replaces_those_that_are_cut(own_product):
     product = own_product.start()
-    # Here only Celery looks for repricings and old sessions.
-    resting = "FROM pg_stat_activity WHERE state = 'idle' AND query ~ 'evidence_app_repricing|django_session'"
+    # Here only Celery looks for repricings, jobs and old sessions.
+    resting = "FROM pg_stat_activity WHERE state = 'idle' AND query ~ 'evidence_app_(repricing|job)|django_session'"
     with (
         psycopg.connect(product.servers.database_url, autocommit=True) as postgres,
         redis.Redis.from_url(product.servers.redis_url) as client,
     ):
+        eventually(lambda: client.keys("*celery-seen"))
         since_task = f"SELECT pg_terminate_backend(pid) {resting} AND state_change < now() - interval '1 s'"
         eventually(lambda: postgres.execute(since_task).fetchall())
         assert client.delete(*client.keys("*celery-seen")) == 1
